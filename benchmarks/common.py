@@ -1,0 +1,86 @@
+"""Matrices, timing and tables for the benchmarks."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+KINDS = ("random", "squared-exponential", "exponential", "scaled random", "scaled kernel")
+
+
+def _noise(i: jax.Array, j: jax.Array) -> jax.Array:
+    """Uniform in [0, 1) and a function of the indices, so that a matrix needs no temporary."""
+    h = i * jnp.uint32(0x9E3779B1) + j * jnp.uint32(0x85EBCA77) + jnp.uint32(1)
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+        h = (h ^ (h >> shift)) * jnp.uint32(factor)
+    return ((h ^ (h >> 16)) >> 8).astype(jnp.float32) / 2**24
+
+
+def entries(kind: str, n: int, dtype: Any, i: jax.Array, j: jax.Array) -> jax.Array:
+    """Entries (i, j) of a positive-definite matrix; before any scaling its diagonal is 1."""
+    if kind.startswith("scaled"):
+        base = entries("random" if "random" in kind else "squared-exponential", n, dtype, i, j)
+        left, right = (jnp.exp2(40 * _noise(k, jnp.uint32(99)) - 20) for k in (i, j))
+        return base * (left * right)
+    if kind == "random":
+        high, low = jnp.maximum(i, j), jnp.minimum(i, j)
+        value = _noise(high, low) - 0.5
+        if jnp.issubdtype(dtype, jnp.complexfloating):
+            value = 0.7 * lax.complex(value, jnp.where(i > j, 1, -1) * (_noise(low, high) - 0.5))
+        value = value * (1.5 / n**0.5)
+    else:
+        smooth = kind == "squared-exponential"
+        axes = map(jnp.uint32, range(3 if smooth else 16))
+        squares = sum((_noise(i, axis) - _noise(j, axis)) ** 2 for axis in axes)
+        value = 0.99 * jnp.exp(-2 * squares if smooth else -0.5 * jnp.sqrt(squares))
+    return jnp.where(i == j, 1, value).astype(dtype)
+
+
+def build(kind: str, n: int, dtype: Any) -> jax.Array:
+    index = lax.iota(jnp.uint32, n)
+    return entries(kind, n, dtype, index[:, None], index[None, :])
+
+
+matrix = jax.jit(build, static_argnums=(0, 1, 2))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def residual(kind: str, x: jax.Array, b: jax.Array) -> jax.Array:
+    """|b - A x| / (|A| |x|) in the infinity norm and in double precision, A being built anew."""
+    index = lax.iota(jnp.uint32, len(x))
+    wide = jnp.promote_types(x.dtype, jnp.float64)
+
+    def row(i: jax.Array) -> tuple[jax.Array, jax.Array]:
+        a = entries(kind, len(x), x.dtype, i, index).astype(wide)
+        return (a * x).sum(), jnp.abs(a).sum()
+
+    products, norms = lax.map(row, index, batch_size=min(len(x), 256))
+    return jnp.abs(b - products).max() / (norms.max() * jnp.abs(x).max())
+
+
+def seconds(function: Callable[..., Any], *arguments: Any, budget: float = 0.3) -> float:
+    """The median of at least three whole calls, after one that warms up."""
+    jax.block_until_ready(function(*arguments))
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < budget and len(times) < 200):
+        start = time.perf_counter()
+        jax.block_until_ready(function(*arguments))
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

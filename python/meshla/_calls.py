@@ -1,0 +1,114 @@
+"""The calls into C, as one device makes them from inside a shard_map."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from meshla import _compat, _native
+from meshla._grid import Grid
+from meshla._native import Device, Problem
+
+# The sizes of mla_member and mla_nccl_id, in int32.
+_MEMBER_WORDS, _ID_WORDS = 3, 32
+_WORKSPACE_ROW = 256
+
+Arrays = tuple[jax.Array, ...]
+
+
+def borrows_nccl() -> bool:
+    setting = os.environ.get("MESHLA_NCCL") or "auto"
+    if setting not in ("auto", "own"):
+        raise ValueError(f"MESHLA_NCCL must be 'auto' or 'own', not {setting!r}.")
+    return setting == "auto" and _compat.LENDS_NCCL
+
+
+def _call(
+    name: str,
+    device: Device,
+    results: Sequence[tuple[tuple[int, ...], Any]],
+    operands: Arrays,
+    aliases: dict[int, int] | None = None,
+    **attributes: Any,
+) -> Arrays:
+    types = [jax.ShapeDtypeStruct(*result) for result in results]
+    integers = {key: np.asarray(value, np.int64) for key, value in attributes.items()}
+    call = jax.ffi.ffi_call(f"meshla_{name}", types, input_output_aliases=aliases)
+    outputs = call(*operands, device=np.array([device], np.int64), **integers)
+    # Newer JAX types the results as the same on every device, which they are not.
+    varying = _compat.varying_axes(operands[0])
+    return tuple(_compat.vary(output, varying) for output in outputs)
+
+
+def _rank(grid: Grid) -> jax.Array:
+    rank = jnp.zeros((), jnp.int32)
+    for axis in grid.axes:
+        rank = rank * grid.count((axis,)) + lax.axis_index(axis)
+    return rank
+
+
+def _roster(grid: Grid, device: Device, rank: jax.Array, borrow: bool) -> jax.Array:
+    """An mla_roster."""
+    size = grid.count(grid.axes)
+
+    def assemble(*parts: jax.Array) -> jax.Array:
+        varying = _compat.varying_axes(rank)
+        return jnp.concatenate([_compat.vary(part, varying).ravel() for part in (rank, *parts)])
+
+    no_id = jnp.zeros(_ID_WORDS, jnp.int32)
+    if size == 1 or (device == Device.CUDA and borrow):
+        return assemble(no_id, jnp.zeros(size * _MEMBER_WORDS, jnp.int32))
+    (me,) = _call("introduce", device, [((_MEMBER_WORDS,), jnp.int32)], (rank,))
+    mine = (lax.iota(jnp.int32, size) == rank)[:, None]
+    members = lax.psum(jnp.where(mine, me[None, :], 0), grid.axes)
+    roster = assemble(no_id, members)
+    if device == Device.CPU:
+        return roster
+    (drawn,) = _call("draw_id", device, [((_ID_WORDS,), jnp.int32)], (roster,), grid=grid.shape)
+    return assemble(lax.psum(drawn, grid.axes), members)
+
+
+def run(grid: Grid, problem: Problem, borrow: bool, *blocks: jax.Array) -> Arrays:
+    """Factors (a) to (a, info, log determinant), or solves (b, l) to (x,), in the first's memory."""
+    alone = grid.count(grid.axes) == 1
+    rank = _rank(grid)
+    varying = frozenset().union(*map(_compat.varying_axes, (rank, *blocks)))
+    rank, target, *rest = (_compat.vary(x, varying) for x in (rank, *blocks))
+    findings = [] if rest else [((), jnp.int32), ((), jnp.finfo(target.dtype).dtype)]
+
+    def compute(device: Device, rank: jax.Array, target: jax.Array) -> Arrays:
+        rows = _native.workspace_bytes(device, problem) // _WORKSPACE_ROW + 1
+        lent = device == Device.CUDA and borrow and not alone
+        result, _, *found = _call(
+            "linalg",
+            device,
+            [(target.shape, target.dtype), ((rows, _WORKSPACE_ROW), jnp.uint8), *findings],
+            (_roster(grid, device, rank, borrow), target, *rest),
+            {1: 0},
+            problem=problem,
+            **({"device_ids": grid.device_ids()} if lent else {}),
+        )
+        return result, *found
+
+    def on_cpu(target: jax.Array) -> Arrays:
+        if alone:
+            return compute(Device.CPU, rank, target)
+
+        # XLA's CPU runtime starts independent calls in a different order on each device, and then
+        # handlers that wait for their peers deadlock. It does keep one order for loops that hold a
+        # collective, so the call goes in a loop of one trip that XLA cannot see through.
+        def once(state: Arrays) -> Arrays:
+            return jnp.zeros_like(state[0]), *compute(Device.CPU, state[0] - 1, state[1])
+
+        blanks = (_compat.vary(jnp.zeros(*finding), varying) for finding in findings)
+        return lax.while_loop(lambda state: state[0] > 0, once, (rank + 1, target, *blanks))[1:]
+
+    return lax.platform_dependent(
+        target, cpu=on_cpu, cuda=lambda target: compute(Device.CUDA, rank, target)
+    )

@@ -1,0 +1,79 @@
+#include "linalg/cholesky.h"
+#include "api/handles.h"
+#include "linalg/substitution.h"
+
+#include <inttypes.h>
+
+static void check_square(mla_descriptor a, mla_error *error) {
+  if (a.rows != a.cols || a.tile_rows != a.tile_cols)
+    mla_fail(error, MESHLA_ERROR_ARGUMENT,
+             "Cholesky needs a square matrix with square tiles, not %" PRId64 " x %" PRId64
+             " with tiles of %" PRId64 " x %" PRId64,
+             a.rows, a.cols, a.tile_rows, a.tile_cols);
+}
+
+typedef struct factor_arguments {
+  const meshla_matrix *a;
+  meshla_precision precision;
+  int64_t *info;
+} factor_arguments;
+
+static void run_factor(const void *arguments, mla_workspace workspace) {
+  const factor_arguments *call = arguments;
+  const meshla_grid *grid = call->a->grid;
+  mla_device *device = grid->comms.all.device;
+  mla_verdict *verdict = mla_take(&workspace, MLA_DEVICE_MEMORY, 1, sizeof *verdict);
+  if (!mla_measuring(&workspace))
+    mla_reset_verdict(device, verdict);
+  mla_cholesky(&grid->comms.all, grid->backend, mla_matrix_of(call->a), call->precision, verdict,
+               workspace);
+  mla_verdict found;
+  if (!mla_measuring(&workspace) && mla_ok(device->error) &&
+      device->ops->transfer(device, &found, verdict, sizeof found))
+    *call->info = MLA_FAILURE_INFO(found.failure);
+}
+
+meshla_status meshla_cholesky_factor(meshla_matrix *a, meshla_precision precision, int64_t *info) {
+  if (!a)
+    return mla_refuse(__func__, "the matrix must not be NULL");
+  mla_error error = {0};
+  check_square(a->descriptor, &error);
+  if (!info)
+    mla_fail(&error, MESHLA_ERROR_ARGUMENT, "info must point to an int64_t, not be NULL");
+  if (precision != MESHLA_PRECISION_DEFAULT && precision != MESHLA_PRECISION_HIGHEST)
+    mla_fail(&error, MESHLA_ERROR_ARGUMENT, "precision %d is not a meshla_precision",
+             (int)precision);
+  const factor_arguments arguments = {a, precision, info};
+  const mla_job job = {run_factor, &arguments,
+                       mla_fingerprint(__func__, &a->descriptor, sizeof a->descriptor),
+                       a->local.type, a->rows.widest};
+  return mla_run_on_grid(a->grid, job, &error);
+}
+
+typedef struct solve_arguments {
+  mla_matrix l;
+  mla_sides b;
+} solve_arguments;
+
+static void run_solve(const void *arguments, mla_workspace workspace) {
+  const solve_arguments *call = arguments;
+  mla_solve_lower(call->l, call->b, workspace);
+  mla_solve_lower_adjoint(call->l, call->b, workspace);
+}
+
+meshla_status meshla_cholesky_solve(const meshla_matrix *factor, meshla_matrix *b) {
+  if (!factor || !b)
+    return mla_refuse(__func__, "the factor and B must not be NULL");
+  mla_error error = {0};
+  const mla_descriptor both[] = {factor->descriptor, b->descriptor};
+  check_square(both[0], &error);
+  if (b->grid != factor->grid || both[1].type != both[0].type || both[1].rows != both[0].rows ||
+      both[1].tile_rows != both[0].tile_rows || both[1].first_grid_row != both[0].first_grid_row)
+    mla_fail(&error, MESHLA_ERROR_ARGUMENT,
+             "B must have the factor's grid, type, rows, tile_rows and first_grid_row");
+  const solve_arguments arguments = {mla_matrix_of(factor), {b->local, false}};
+  const mla_job job = {.routine = run_solve,
+                       .arguments = &arguments,
+                       .fingerprint = mla_fingerprint(__func__, both, sizeof both)};
+  return mla_run_on_grid(factor->grid, job, &error);
+}

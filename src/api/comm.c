@@ -1,0 +1,77 @@
+#include "api/handles.h"
+#include "comm/mpi_link.h"
+#include "comm/threads.h"
+
+#include <stdlib.h>
+
+#define TEXT(x) #x
+#define VERSION_TEXT(major, minor, patch) TEXT(major) "." TEXT(minor) "." TEXT(patch)
+
+const char *meshla_version(void) {
+  return VERSION_TEXT(MESHLA_VERSION_MAJOR, MESHLA_VERSION_MINOR, MESHLA_VERSION_PATCH);
+}
+
+meshla_status mla_refuse(const char *function, const char *reason) {
+  mla_error error = {0};
+  mla_fail(&error, MESHLA_ERROR_ARGUMENT, "%s: %s", function, reason);
+  return mla_publish(&error);
+}
+
+static meshla_comm *create(mla_link *link, int rank, int size, mla_error *error) {
+  meshla_comm *comm = calloc(1, sizeof *comm);
+  if (!comm || !mla_host_group_create(&comm->group, link, size, error)) {
+    mla_fail(error, MESHLA_ERROR_MEMORY, "out of host memory");
+    meshla_comm_destroy(comm);
+    return NULL;
+  }
+  comm->rank = rank;
+  comm->size = size;
+  return comm;
+}
+
+meshla_status meshla_comm_create_threads(int size, meshla_comm **comms) {
+  if (size < 1 || !comms)
+    return mla_refuse(__func__, "give a size of at least 1, and room for that many handles");
+  mla_error error = {0};
+  for (int rank = 0; rank < size; rank++)
+    comms[rank] = create(mla_threads_link, rank, size, &error);
+  for (int rank = 0; rank < size && mla_ok(&error); rank++) {
+    const mla_address address = {0, mla_fresh_mailbox()};
+    for (int other = 0; other < size; other++)
+      comms[other]->group.addresses[rank] = address;
+  }
+  for (int rank = 0; rank < size && !mla_ok(&error); rank++) {
+    meshla_comm_destroy(comms[rank]);
+    comms[rank] = NULL;
+  }
+  return mla_publish(&error);
+}
+
+meshla_status meshla_comm_create_mpi(const void *mpi_comm, meshla_comm **comm) {
+  if (!mpi_comm || !comm)
+    return mla_refuse(__func__, "give the address of an MPI_Comm, and that of the result");
+  mla_error error = {0};
+  mla_mpi_comm duplicate;
+  *comm = NULL;
+  if (!mla_mpi_duplicate(mpi_comm, &duplicate, &error))
+    return mla_publish(&error);
+  *comm = create(mla_mpi_link, duplicate.rank, duplicate.size, &error);
+  if (!*comm) {
+    mla_mpi_release(duplicate.handle);
+    return mla_publish(&error);
+  }
+  (*comm)->owns_mpi_comm = true;
+  (*comm)->group.link_state = duplicate.handle;
+  for (int rank = 0; rank < duplicate.size; rank++)
+    (*comm)->group.addresses[rank].process = rank;
+  return mla_publish(&error);
+}
+
+void meshla_comm_destroy(meshla_comm *comm) {
+  if (!comm)
+    return;
+  if (comm->owns_mpi_comm)
+    mla_mpi_release(comm->group.link_state);
+  mla_host_group_destroy(&comm->group);
+  free(comm);
+}

@@ -1,0 +1,44 @@
+/* What stands behind the public API's handles. */
+#ifndef MLA_API_HANDLES_H
+#define MLA_API_HANDLES_H
+
+#include "comm/host.h"
+#include "dist/job.h"
+#include "dist/matrix.h"
+
+struct meshla_comm {
+  mla_host_group group;
+  int rank, size;
+  bool owns_mpi_comm;
+  bool disconnected; /* messages of a failed call may still be about */
+};
+
+struct meshla_grid {
+  meshla_comm *comm;
+  const mla_device_ops *backend;
+  mla_grid_comms comms; /* these have a device only during a call */
+};
+
+/* The arguments that every rank gives alike. */
+typedef struct mla_descriptor {
+  int64_t type, rows, cols, tile_rows, tile_cols, first_grid_row, first_grid_col;
+} mla_descriptor;
+
+struct meshla_matrix {
+  meshla_grid *grid;
+  mla_layout rows, cols;
+  mla_view local;
+  mla_descriptor descriptor;
+};
+
+static inline mla_matrix mla_matrix_of(const meshla_matrix *matrix) {
+  return (mla_matrix){matrix->local, &matrix->rows, &matrix->cols};
+}
+
+/* Collective, also for a rank that has an error. Runs the job to its end on the grid's device. */
+meshla_status mla_run_on_grid(meshla_grid *grid, mla_job job, mla_error *error);
+
+/* For a mistake that leaves a rank with nobody to tell. */
+meshla_status mla_refuse(const char *function, const char *reason);
+
+#endif

@@ -1,0 +1,37 @@
+/* A routine carves its buffers from a workspace, which it takes by value: they are free again when
+ * it returns. Run on a measuring workspace, the same code tells how much it needs. */
+#ifndef MLA_BASE_WORKSPACE_H
+#define MLA_BASE_WORKSPACE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum mla_memory { MLA_DEVICE_MEMORY, MLA_HOST_MEMORY, MLA_MEMORY_COUNT } mla_memory;
+
+enum { MLA_ALIGNMENT = 256 };
+
+typedef struct mla_workspace {
+  char *base[MLA_MEMORY_COUNT];
+  size_t used[MLA_MEMORY_COUNT];
+  size_t *peak; /* one count for each memory while measuring, else NULL */
+} mla_workspace;
+
+static inline bool mla_measuring(const mla_workspace *workspace) {
+  return workspace->peak != NULL;
+}
+
+/* NULL for an empty request and while measuring. */
+static inline void *mla_take(mla_workspace *workspace, mla_memory memory, int64_t count,
+                             size_t size) {
+  const size_t start = workspace->used[memory];
+  const size_t bytes = ((size_t)count * size + MLA_ALIGNMENT - 1) / MLA_ALIGNMENT * MLA_ALIGNMENT;
+  workspace->used[memory] += bytes;
+  if (!mla_measuring(workspace))
+    return bytes ? workspace->base[memory] + start : NULL;
+  if (workspace->peak[memory] < start + bytes)
+    workspace->peak[memory] = start + bytes;
+  return NULL;
+}
+
+#endif

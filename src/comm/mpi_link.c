@@ -1,0 +1,111 @@
+#include "comm/mpi_link.h"
+
+#include "base/deadline.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+/* No call under it waits for a peer. With it, ranks that share a process need no more than
+ * MPI_THREAD_SERIALIZED. */
+static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+
+static bool is_running(const mla_mpi *mpi) {
+  int started = 0, ended = 0;
+  mpi->initialized(&started);
+  mpi->finalized(&ended);
+  return started && !ended;
+}
+
+bool mla_mpi_duplicate(const void *original, mla_mpi_comm *comm, mla_error *error) {
+  const mla_mpi *mpi = mla_mpi_bind(error);
+  if (!mpi)
+    return false;
+  if (!is_running(mpi))
+    return mla_fail(error, MESHLA_ERROR_ARGUMENT, "MPI is not running. Call MPI_Init first");
+  mla_mpi_handle handle = 0;
+  memcpy(&handle, original, mpi->handle_bytes);
+  *comm = (mla_mpi_comm){0};
+  if (!mla_mpi_check(mpi, mpi->comm_dup(handle, &comm->handle), "MPI_Comm_dup", error))
+    return false;
+  mpi->comm_set_errhandler(comm->handle, mpi->errors_return);
+  mpi->comm_rank(comm->handle, &comm->rank);
+  mpi->comm_size(comm->handle, &comm->size);
+  return true;
+}
+
+void mla_mpi_release(mla_mpi_handle handle) {
+  mla_error ignored = {0};
+  const mla_mpi *mpi = mla_mpi_bind(&ignored);
+  if (mpi && is_running(mpi))
+    mpi->comm_free(&handle);
+}
+
+/* Names both ends, in the 20 bits that every MPI in use allows. */
+static int tag(mla_address from, mla_address to) {
+  enum { BITS = 10, MASK = (1 << BITS) - 1 };
+  return (from.mailbox & MASK) << BITS | (to.mailbox & MASK);
+}
+
+static bool start(const mla_mpi *mpi, const mla_comm *comm, mla_message *m) {
+  mla_error *error = comm->device->error;
+  const mla_mpi_handle handle = ((const mla_host_group *)comm->transport)->link_state;
+  const mla_address me = mla_address_of(comm, comm->rank), peer = mla_address_of(comm, m->peer);
+  if (m->bytes > INT_MAX)
+    return mla_fail(error, MESHLA_ERROR_TRANSPORT,
+                    "a message of %zu bytes is too long for MPI. Use smaller tiles", m->bytes);
+  m->state = 0;
+  pthread_mutex_lock(&one_at_a_time);
+  const int result = (m->outgoing ? mpi->isend : mpi->irecv)(
+      m->data, (int)m->bytes, mpi->byte, peer.process, m->outgoing ? tag(me, peer) : tag(peer, me),
+      handle, &m->state);
+  pthread_mutex_unlock(&one_at_a_time);
+  return mla_mpi_check(mpi, result, m->outgoing ? "MPI_Isend" : "MPI_Irecv", error);
+}
+
+static bool finish(const mla_mpi *mpi, const mla_comm *comm, mla_message *m,
+                   mla_deadline deadline) {
+  for (;;) {
+    int done = 0;
+    mla_mpi_status status;
+    pthread_mutex_lock(&one_at_a_time);
+    const int result = mpi->test(&m->state, &done, &status);
+    pthread_mutex_unlock(&one_at_a_time);
+    if (result != 0 || done)
+      return mla_mpi_check(mpi, result, "a message", comm->device->error);
+    if (!mla_deadline_pause(deadline))
+      break;
+  }
+  char who[64];
+  (void)snprintf(who, sizeof who, "rank %d of the grid (MPI rank %d)", mla_grid_rank(comm, m->peer),
+                 mla_address_of(comm, m->peer).process);
+  return mla_deadline_missed(deadline, who, comm->device->error);
+}
+
+/* A late message must not land in memory that has been given back. */
+static void cancel_receive(const mla_mpi *mpi, mla_message *m) {
+  int done = 0;
+  mla_mpi_status status;
+  pthread_mutex_lock(&one_at_a_time);
+  if (mpi->test(&m->state, &done, &status) == 0 && !done && mpi->cancel(&m->state) == 0)
+    mpi->test(&m->state, &done, &status);
+  pthread_mutex_unlock(&one_at_a_time);
+}
+
+bool mla_mpi_link(const mla_comm *comm, mla_message *messages, int64_t count) {
+  const mla_mpi *mpi = mla_mpi_bind(comm->device->error);
+  if (!mpi)
+    return false;
+  const mla_deadline deadline = mla_deadline_start();
+  int64_t started = 0, finished = 0;
+  while (started < count && start(mpi, comm, &messages[started]))
+    started++;
+  while (started == count && finished < count && finish(mpi, comm, &messages[finished], deadline))
+    finished++;
+  for (int64_t i = finished; i < started; i++) {
+    if (!messages[i].outgoing)
+      cancel_receive(mpi, &messages[i]);
+  }
+  return finished == count;
+}

@@ -1,0 +1,134 @@
+/* A sender leaves a note in the receiver's mailbox, and the receiver copies straight from the
+ * sender's buffer. Mailboxes share a fixed set of queues, so ranks need no set-up to meet. */
+#include "comm/threads.h"
+
+#include "base/deadline.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { QUEUE_COUNT = 128 };
+enum { POSTED, BEING_COPIED, DELIVERED };
+
+typedef struct queue {
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  mla_message *first;
+} queue;
+
+static queue queues[QUEUE_COUNT];
+
+static void create_queues(void) {
+  pthread_condattr_t monotonic;
+  pthread_condattr_init(&monotonic);
+  pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+  for (int i = 0; i < QUEUE_COUNT; i++) {
+    pthread_mutex_init(&queues[i].lock, NULL);
+    pthread_cond_init(&queues[i].changed, &monotonic);
+  }
+  pthread_condattr_destroy(&monotonic);
+}
+
+static queue *lock_queue(const mla_message *message) {
+  queue *q = &queues[message->to % QUEUE_COUNT];
+  pthread_mutex_lock(&q->lock);
+  return q;
+}
+
+static void announce_and_unlock(queue *q) {
+  pthread_cond_broadcast(&q->changed);
+  pthread_mutex_unlock(&q->lock);
+}
+
+static void post(mla_message *note) {
+  queue *q = lock_queue(note);
+  mla_message **end = &q->first;
+  while (*end)
+    end = &(*end)->next;
+  note->state = POSTED;
+  note->next = NULL;
+  *end = note;
+  announce_and_unlock(q);
+}
+
+static mla_message **find_note(queue *q, const mla_message *wanted) {
+  mla_message **link = &q->first;
+  while (*link && ((*link)->from != wanted->from || (*link)->to != wanted->to))
+    link = &(*link)->next;
+  return link;
+}
+
+static bool missed(const mla_comm *comm, const mla_message *message, mla_deadline deadline) {
+  char who[48];
+  (void)snprintf(who, sizeof who, "rank %d of the grid", mla_grid_rank(comm, message->peer));
+  return mla_deadline_missed(deadline, who, comm->device->error);
+}
+
+static bool receive(const mla_comm *comm, const mla_message *wanted, mla_deadline deadline) {
+  const struct timespec end = mla_deadline_end(deadline);
+  queue *q = lock_queue(wanted);
+  while (!*find_note(q, wanted) && pthread_cond_timedwait(&q->changed, &q->lock, &end) == 0) {
+  }
+  mla_message **link = find_note(q, wanted), *note = *link;
+  if (note) {
+    *link = note->next;
+    note->state = BEING_COPIED;
+  }
+  pthread_mutex_unlock(&q->lock);
+  if (!note)
+    return missed(comm, wanted, deadline);
+
+  const bool fits = note->bytes == wanted->bytes;
+  if (fits)
+    memcpy(wanted->data, note->data, wanted->bytes);
+  lock_queue(wanted);
+  note->state = DELIVERED;
+  announce_and_unlock(q);
+  return fits || mla_fail(comm->device->error, MESHLA_ERROR_TRANSPORT,
+                          "rank %d of the grid is in a different call",
+                          mla_grid_rank(comm, wanted->peer));
+}
+
+/* Either way the receiver no longer knows of the note afterwards. */
+static bool settle(mla_message *note, bool patient, mla_deadline deadline) {
+  const struct timespec end = mla_deadline_end(deadline);
+  queue *q = lock_queue(note);
+  while (patient && note->state == POSTED)
+    patient = pthread_cond_timedwait(&q->changed, &q->lock, &end) == 0;
+  while (note->state == BEING_COPIED)
+    pthread_cond_wait(&q->changed, &q->lock);
+  const bool delivered = note->state == DELIVERED;
+  if (!delivered) {
+    mla_message **link = &q->first;
+    while (*link != note)
+      link = &(*link)->next;
+    *link = note->next;
+  }
+  pthread_mutex_unlock(&q->lock);
+  return delivered;
+}
+
+bool mla_threads_link(const mla_comm *comm, mla_message *messages, int64_t count) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, create_queues);
+  const mla_deadline deadline = mla_deadline_start();
+  const int32_t me = mla_address_of(comm, comm->rank).mailbox;
+  mla_message *const end = messages + count;
+
+  for (mla_message *m = messages; m < end; m++) {
+    const int32_t peer = mla_address_of(comm, m->peer).mailbox;
+    m->from = m->outgoing ? me : peer;
+    m->to = m->outgoing ? peer : me;
+    if (m->outgoing)
+      post(m);
+  }
+  bool ok = true;
+  for (mla_message *m = messages; m < end && ok; m++)
+    ok = m->outgoing || receive(comm, m, deadline);
+  for (mla_message *m = messages; m < end; m++) {
+    if (m->outgoing && !settle(m, ok, deadline))
+      ok = missed(comm, m, deadline);
+  }
+  return ok;
+}

@@ -1,0 +1,157 @@
+/* The CPU back end. The foreground lane is the calling thread; each background update gets a thread
+ * of its own, which inherits the caller's floating-point mode. */
+#include "device/cpu/cpu.h"
+
+#include "device/cpu/entrywise.h"
+#include "device/cpu/lapack.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Below this many multiply-adds an update takes no longer than starting a thread. */
+static const int64_t smallest_background_update = 1 << 21;
+
+typedef struct update_job {
+  mla_view c;
+  mla_product product;
+  const mla_strip *strips;
+  int64_t count;
+  mla_error error;
+} update_job;
+
+typedef struct cpu_device {
+  mla_device base;
+  bool busy;
+  pthread_t thread;
+  update_job job;
+  int64_t notepad[MLA_NOTEPAD_BYTES / sizeof(int64_t)];
+} cpu_device;
+
+static mla_blas blas(mla_error *error) {
+  return (mla_blas){&mla_lapack_blas, NULL, error};
+}
+
+static int64_t leaf_width(meshla_type type) {
+  (void)type;
+  return 64;
+}
+
+static size_t packed_bytes(meshla_type type, int64_t a_rows, int64_t b_rows, int64_t depth) {
+  (void)type, (void)a_rows, (void)b_rows, (void)depth;
+  return 0;
+}
+
+static size_t cholesky_bytes(meshla_type type, int64_t size) {
+  (void)type, (void)size;
+  return 0;
+}
+
+static void *allocate(mla_device *device, size_t bytes) {
+  void *memory = malloc(bytes);
+  if (!memory)
+    mla_fail(device->error, MESHLA_ERROR_MEMORY, "could not allocate %zu bytes of workspace",
+             bytes);
+  return memory;
+}
+
+static void release(mla_device *device, void *memory) {
+  (void)device;
+  free(memory);
+}
+
+static mla_device *open_device(void *stream, mla_error *error) {
+  (void)stream;
+  cpu_device *cpu = calloc(1, sizeof *cpu);
+  if (!cpu) {
+    mla_fail(error, MESHLA_ERROR_MEMORY, "out of host memory");
+    return NULL;
+  }
+  cpu->base = (mla_device){&mla_cpu_ops, error, 0, NULL, cpu->notepad};
+  /* A rank without LAPACK still opens, so that it can tell the others. */
+  mla_lapack_load(error);
+  mla_lapack_enter();
+  return &cpu->base;
+}
+
+static void join_lanes(mla_device *device) {
+  cpu_device *cpu = (cpu_device *)device;
+  if (!cpu->busy)
+    return;
+  pthread_join(cpu->thread, NULL);
+  cpu->busy = false;
+  if (!mla_ok(&cpu->job.error))
+    mla_fail(device->error, cpu->job.error.code, "%s", cpu->job.error.message);
+}
+
+static void close_device(mla_device *device) {
+  join_lanes(device);
+  mla_lapack_leave();
+  free(device);
+}
+
+static bool transfer(mla_device *device, void *to, const void *from, size_t bytes) {
+  (void)device;
+  memcpy(to, from, bytes);
+  return true;
+}
+
+static void gemm(mla_device *device, double alpha, mla_view a, mla_view b, double beta,
+                 mla_view c) {
+  mla_blas_gemm(blas(device->error), alpha, a, b, beta, c);
+}
+
+static void trsm(mla_device *device, bool lower, mla_view t, mla_view b) {
+  mla_blas_trsm(blas(device->error), MLA_LEFT, lower, t, b);
+}
+
+static void solve_leaf(mla_device *device, mla_view l, mla_view b) {
+  mla_blas_trsm(blas(device->error), MLA_RIGHT, false, mla_adjoint(l), b);
+}
+
+static void *run_update(void *argument) {
+  update_job *job = argument;
+  mla_blas_update(blas(&job->error), job->c, job->product, job->strips, job->count);
+  return NULL;
+}
+
+static void update(mla_device *device, mla_lane lane, mla_view c, mla_product product,
+                   const mla_strip *strips, int64_t count) {
+  cpu_device *cpu = (cpu_device *)device;
+  if (lane == MLA_BACKGROUND) {
+    join_lanes(device);
+    cpu->job = (update_job){c, product, strips, count, {0}};
+    cpu->busy = c.rows * c.cols >= smallest_background_update / product.a.cols &&
+                pthread_create(&cpu->thread, NULL, run_update, &cpu->job) == 0;
+    if (cpu->busy)
+      return;
+  }
+  mla_blas_update(blas(device->error), c, product, strips, count);
+}
+
+static void cholesky(mla_device *device, mla_view a, void *scratch, mla_pivot_place place,
+                     mla_verdict *verdict) {
+  (void)device, (void)scratch;
+  mla_cpu_check_pivots(a, mla_lapack_potrf(a), place, verdict);
+}
+
+const mla_device_ops mla_cpu_ops = {
+    .host_memory = true,
+    .leaf_width = leaf_width,
+    .packed_bytes = packed_bytes,
+    .cholesky_bytes = cholesky_bytes,
+    .open = open_device,
+    .close = close_device,
+    .allocate = allocate,
+    .release = release,
+    .transfer = transfer,
+    .join_lanes = join_lanes,
+    .combine = mla_cpu_combine,
+    .gemm = gemm,
+    .trsm = trsm,
+    .solve_leaf = solve_leaf,
+    .update = update,
+    .cholesky = cholesky,
+    .check_finite = mla_cpu_check_finite,
+    .conclude = mla_cpu_conclude,
+};

@@ -1,0 +1,138 @@
+#include "device/cpu/entrywise.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Entries are handled as one or two real numbers, widened to double, so each loop serves all four
+ * types. The compiler hoists the test of `single` out of the loops. */
+static inline double load(const char *data, bool single, int64_t index) {
+  return single ? ((const float *)data)[index] : ((const double *)data)[index];
+}
+
+static inline void store(char *data, bool single, int64_t index, double value) {
+  if (single)
+    ((float *)data)[index] = (float)value;
+  else
+    ((double *)data)[index] = value;
+}
+
+static int64_t reals_per_entry(meshla_type type) {
+  return mla_is_complex(type) ? 2 : 1;
+}
+
+/* Y = alpha X + beta Y for one row of a row-major Y. */
+static void combine_row(double alpha, mla_view x, double beta, mla_view y) {
+  const bool conjugate = x.conjugated != y.conjugated, single = mla_is_single(y.type);
+  if (alpha == 0 && beta == 0) {
+    memset(y.data, 0, mla_view_bytes(y));
+    return;
+  }
+  if (alpha == 1 && beta == 0 && x.row_major && !conjugate) {
+    memmove(y.data, x.data, mla_view_bytes(y));
+    return;
+  }
+  const int64_t reals = reals_per_entry(y.type), step = mla_col_step(x) * reals;
+  for (int64_t part = 0; part < reals; part++) {
+    const double factor = part == 1 && conjugate ? -alpha : alpha;
+    for (int64_t j = 0; j < y.cols; j++) {
+      double value = alpha == 0 ? 0 : factor * load(x.data, single, j * step + part);
+      if (beta != 0)
+        value += beta * load(y.data, single, j * reals + part);
+      store(y.data, single, j * reals + part, value);
+    }
+  }
+}
+
+void mla_cpu_combine(mla_device *device, double alpha, mla_view x, double beta, mla_view y,
+                     mla_part part) {
+  (void)device;
+  const bool flipped = !y.row_major;
+  if (flipped) {
+    x = mla_transpose(x);
+    y = mla_transpose(y);
+  }
+  /* A transposing copy goes in narrow bands, so that the lines of X stay in the cache. */
+  const int64_t band = x.row_major ? y.cols : 32;
+  for (int64_t left = 0; left < y.cols; left += band) {
+    for (int64_t i = 0; i < y.rows; i++) {
+      int64_t begin = left, end = mla_min(left + band, y.cols);
+      const int64_t border = flipped ? i : i + 1;
+      if (part != MLA_ALL && (part == MLA_LOWER) != flipped)
+        end = mla_min(end, border);
+      else if (part != MLA_ALL)
+        begin = mla_max(begin, border);
+      if (begin < end)
+        combine_row(alpha, mla_block(x, i, begin, 1, end - begin), beta,
+                    mla_block(y, i, begin, 1, end - begin));
+    }
+  }
+}
+
+void mla_cpu_accumulate(meshla_type type, const void *from, void *into, int64_t count) {
+  combine_row(1, mla_dense((void *)from, type, 1, count, true), 1,
+              mla_dense(into, type, 1, count, true));
+}
+
+/* Tests exponent bits a word at a time, which vectorises where isfinite does not. */
+static bool all_finite(const char *data, bool single, int64_t count) {
+  const uint32_t exponent = single ? 0x7f800000 : 0x7ff00000;
+  const uint32_t low_word_exponent = single ? exponent : 0;
+  const int64_t words = single ? count : 2 * count;
+  uint32_t bad = 0;
+  for (int64_t i = 0; i < words; i++) {
+    uint32_t word = 0;
+    memcpy(&word, data + i * 4, sizeof word);
+    bad |= (word & (i & 1 ? exponent : low_word_exponent)) == exponent;
+  }
+  return !bad;
+}
+
+static void note_failure(mla_verdict *verdict, int64_t step, int64_t row) {
+  verdict->failure = mla_max(verdict->failure, MLA_FAILURE(step, row));
+}
+
+void mla_cpu_check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
+                          mla_verdict *verdict) {
+  if (!a.row_major) {
+    mla_cpu_check_finite(device, mla_transpose(a), col, row, verdict);
+    return;
+  }
+  const bool single = mla_is_single(a.type);
+  const int64_t reals = reals_per_entry(a.type);
+  for (int64_t i = 0; i < a.rows; i++) {
+    const char *line = mla_rows(a, i, 1).data;
+    if (all_finite(line, single, a.cols * reals))
+      continue;
+    int64_t j = 0;
+    while (isfinite(load(line, single, j)))
+      j++;
+    note_failure(verdict, 0, mla_max(row + i, col + j / reals));
+  }
+}
+
+/* Not every LAPACK notices a NaN, so the pivots are looked at whatever its info says. */
+void mla_cpu_check_pivots(mla_view l, int64_t info, mla_pivot_place place, mla_verdict *verdict) {
+  for (int64_t i = 0; i < l.rows; i++) {
+    const double pivot = load(mla_block(l, i, i, 1, 1).data, mla_is_single(l.type), 0);
+    if (i + 1 == info || !(pivot > 0 && isfinite(pivot))) {
+      note_failure(verdict, place.step, place.row + i);
+      return;
+    }
+    verdict->log_diagonal += log(pivot);
+  }
+}
+
+void mla_cpu_conclude(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
+                      void *log_determinant) {
+  (void)device;
+  const bool single = mla_is_single(a.type);
+  *info = MLA_FAILURE_INFO(verdict->failure);
+  store(log_determinant, single, 0, verdict->failure ? NAN : 2 * verdict->log_diagonal);
+  if (!verdict->failure)
+    return;
+  a = a.row_major ? a : mla_transpose(a);
+  for (int64_t i = 0; i < a.rows; i++) {
+    for (int64_t j = 0; j < a.cols * reals_per_entry(a.type); j++)
+      store(mla_rows(a, i, 1).data, single, j, NAN);
+  }
+}

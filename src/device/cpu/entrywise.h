@@ -1,0 +1,20 @@
+/* The CPU's operations that are not BLAS. device.h says what each one does. */
+#ifndef MLA_DEVICE_CPU_ENTRYWISE_H
+#define MLA_DEVICE_CPU_ENTRYWISE_H
+
+#include "device/device.h"
+
+void mla_cpu_combine(mla_device *device, double alpha, mla_view x, double beta, mla_view y,
+                     mla_part part);
+void mla_cpu_check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
+                          mla_verdict *verdict);
+void mla_cpu_conclude(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
+                      void *log_determinant);
+
+/* Adds a factored tile's diagonal to the verdict, given LAPACK's info for it. */
+void mla_cpu_check_pivots(mla_view l, int64_t info, mla_pivot_place place, mla_verdict *verdict);
+
+/* into[i] += from[i] for `count` entries. */
+void mla_cpu_accumulate(meshla_type type, const void *from, void *into, int64_t count);
+
+#endif

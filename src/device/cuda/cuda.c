@@ -1,0 +1,276 @@
+/* The CUDA back end. Each lane is a stream; the foreground one has the higher priority. Streams and
+ * library handles are costly to make, so closed devices wait in a pool for the next call. */
+#include "device/cuda/cuda.h"
+
+#include "base/deadline.h"
+#include "device/cuda/kernels.h"
+#include "device/cuda/vendor.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+typedef struct cuda_device {
+  mla_device base;
+  struct cuda_device *next_idle;
+  int ordinal;
+  cudaStream_t caller, streams[MLA_LANE_COUNT];
+  cudaEvent_t events[MLA_LANE_COUNT];
+  mla_vendor vendors[MLA_LANE_COUNT];
+  mla_updater updater;
+  int *tile_info;
+} cuda_device;
+
+static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
+static cuda_device *idle_devices;
+
+static bool check(mla_error *error, cudaError_t result) {
+  const bool memory = result == cudaErrorMemoryAllocation;
+  return result == cudaSuccess ||
+         mla_fail(error, memory ? MESHLA_ERROR_MEMORY : MESHLA_ERROR_DEVICE, "CUDA: %s",
+                  cudaGetErrorString(result));
+}
+
+static void check_launch(const mla_device *device) {
+  check(device->error, cudaGetLastError());
+}
+
+static void destroy(cuda_device *cuda) {
+  for (int lane = 0; lane < MLA_LANE_COUNT; lane++) {
+    mla_vendor_destroy(&cuda->vendors[lane]);
+    if (cuda->events[lane])
+      cudaEventDestroy(cuda->events[lane]);
+    if (cuda->streams[lane])
+      cudaStreamDestroy(cuda->streams[lane]);
+  }
+  cudaFree(cuda->base.notepad);
+  cudaFree(cuda->tile_info);
+  cudaGetLastError();
+  free(cuda);
+}
+
+static bool create_lane(cuda_device *cuda, int lane, int priority, mla_error *error) {
+  cuda->vendors[lane].error = error;
+  return check(error,
+               cudaStreamCreateWithPriority(&cuda->streams[lane], cudaStreamNonBlocking, priority)) &&
+         check(error, cudaEventCreateWithFlags(&cuda->events[lane], cudaEventDisableTiming)) &&
+         mla_vendor_create(&cuda->vendors[lane], cuda->streams[lane], lane == MLA_FOREGROUND);
+}
+
+static bool load_kernels(cuda_device *cuda, mla_error *error) {
+  /* For tests, which have only a Hopper card on which to run the other GPUs' kernel. */
+  const bool portable = getenv("MESHLA_PRIVATE_PORTABLE_KERNEL") != NULL;
+  mla_entrywise_load();
+  mla_leaf_load();
+  mla_split_load();
+  cuda->updater = mla_update_load(portable);
+  return check(error, cudaGetLastError());
+}
+
+static cuda_device *create(int ordinal, mla_error *error) {
+  cuda_device *cuda = calloc(1, sizeof *cuda);
+  if (!cuda) {
+    mla_fail(error, MESHLA_ERROR_MEMORY, "out of host memory");
+    return NULL;
+  }
+  cuda->ordinal = ordinal;
+  int lowest = 0, highest = 0;
+  if (check(error, cudaDeviceGetStreamPriorityRange(&lowest, &highest)) &&
+      create_lane(cuda, MLA_FOREGROUND, highest, error) &&
+      create_lane(cuda, MLA_BACKGROUND, lowest, error) &&
+      check(error, cudaMalloc(&cuda->base.notepad, MLA_NOTEPAD_BYTES)) &&
+      check(error, cudaMalloc((void **)&cuda->tile_info, sizeof(int))) && load_kernels(cuda, error))
+    return cuda;
+  destroy(cuda);
+  return NULL;
+}
+
+static cuda_device *take_idle(int ordinal) {
+  pthread_mutex_lock(&pool_lock);
+  cuda_device **link = &idle_devices;
+  while (*link && (*link)->ordinal != ordinal)
+    link = &(*link)->next_idle;
+  cuda_device *cuda = *link;
+  if (cuda)
+    *link = cuda->next_idle;
+  pthread_mutex_unlock(&pool_lock);
+  return cuda;
+}
+
+static void follow(cuda_device *cuda, cudaStream_t later, cudaStream_t earlier) {
+  check(cuda->base.error, cudaEventRecord(cuda->events[0], earlier));
+  check(cuda->base.error, cudaStreamWaitEvent(later, cuda->events[0], 0));
+}
+
+static int current_ordinal(mla_error *error) {
+  int ordinal = -1;
+  return check(error, cudaGetDevice(&ordinal)) ? ordinal : -1;
+}
+
+static mla_device *open_device(void *stream, mla_error *error) {
+  const int ordinal = current_ordinal(error);
+  if (ordinal < 0)
+    return NULL;
+  cuda_device *cuda = take_idle(ordinal);
+  if (!cuda)
+    cuda = create(ordinal, error);
+  if (!cuda)
+    return NULL;
+  cuda->base = (mla_device){&mla_cuda_ops, error, ordinal, cuda->streams[MLA_FOREGROUND],
+                            cuda->base.notepad};
+  cuda->caller = stream;
+  for (int lane = 0; lane < MLA_LANE_COUNT; lane++)
+    cuda->vendors[lane].error = error;
+  follow(cuda, cuda->streams[MLA_FOREGROUND], cuda->caller);
+  return &cuda->base;
+}
+
+static void close_device(mla_device *device) {
+  cuda_device *cuda = (cuda_device *)device;
+  follow(cuda, cuda->caller, cuda->streams[MLA_FOREGROUND]);
+  /* Its stream may hold a collective that never ends, so it is not used again. */
+  if (device->error->disconnected)
+    return;
+  pthread_mutex_lock(&pool_lock);
+  cuda->next_idle = idle_devices;
+  idle_devices = cuda;
+  pthread_mutex_unlock(&pool_lock);
+}
+
+static void join_lanes(mla_device *device) {
+  cuda_device *cuda = (cuda_device *)device;
+  for (int lane = 0; lane < MLA_LANE_COUNT; lane++)
+    check(device->error, cudaEventRecord(cuda->events[lane], cuda->streams[lane]));
+  for (int lane = 0; lane < MLA_LANE_COUNT; lane++)
+    check(device->error, cudaStreamWaitEvent(cuda->streams[lane], cuda->events[1 - lane], 0));
+}
+
+static void reserve(mla_device *device, meshla_type type, int64_t tile) {
+  mla_vendor_reserve(&((cuda_device *)device)->vendors[MLA_FOREGROUND], type, tile);
+}
+
+static void *allocate(mla_device *device, size_t bytes) {
+  void *memory = NULL;
+  if (cudaMalloc(&memory, bytes) == cudaSuccess)
+    return memory;
+  mla_fail(device->error, MESHLA_ERROR_MEMORY, "could not allocate %zu bytes of GPU workspace: %s",
+           bytes, cudaGetErrorString(cudaGetLastError()));
+  return NULL;
+}
+
+static void release(mla_device *device, void *memory) {
+  check(device->error, cudaFree(memory));
+}
+
+/* A copy to or from ordinary host memory would wait for the stream with no deadline. */
+static bool drain(mla_device *device) {
+  const mla_deadline deadline = mla_deadline_start();
+  for (;;) {
+    const cudaError_t result = cudaStreamQuery(device->stream);
+    if (result != cudaErrorNotReady)
+      return check(device->error, result);
+    if (!mla_deadline_pause(deadline))
+      return mla_deadline_missed(deadline, "this GPU, which may be waiting for the other ranks",
+                                 device->error);
+  }
+}
+
+static bool transfer(mla_device *device, void *to, const void *from, size_t bytes) {
+  return drain(device) &&
+         check(device->error, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, device->stream)) &&
+         check(device->error, cudaStreamSynchronize(device->stream));
+}
+
+static mla_blas blas(mla_device *device, mla_lane lane) {
+  return (mla_blas){&mla_cublas, &((cuda_device *)device)->vendors[lane], device->error};
+}
+
+static void combine(mla_device *device, double alpha, mla_view x, double beta, mla_view y,
+                    mla_part part) {
+  mla_launch_combine(device->stream, alpha, x, beta, y, part);
+  check_launch(device);
+}
+
+static void gemm(mla_device *device, double alpha, mla_view a, mla_view b, double beta,
+                 mla_view c) {
+  mla_blas_gemm(blas(device, MLA_FOREGROUND), alpha, a, b, beta, c);
+}
+
+static void trsm(mla_device *device, bool lower, mla_view t, mla_view b) {
+  mla_blas_trsm(blas(device, MLA_FOREGROUND), MLA_LEFT, lower, t, b);
+}
+
+static void solve_leaf(mla_device *device, mla_view l, mla_view b) {
+  mla_launch_leaf(device->stream, mla_adjoint(l), b);
+  check_launch(device);
+}
+
+static mla_product pack(mla_device *device, mla_view a, mla_view b, void *buffer) {
+  if (((cuda_device *)device)->updater.kernel == MLA_UPDATE_NONE)
+    return (mla_product){a, b, NULL};
+  const mla_product product = {a, b, buffer};
+  mla_launch_split(device->stream, product);
+  check_launch(device);
+  return product;
+}
+
+static void update(mla_device *device, mla_lane lane, mla_view c, mla_product product,
+                   const mla_strip *strips, int64_t count) {
+  const cuda_device *cuda = (cuda_device *)device;
+  if (!product.packed) {
+    mla_blas_update(blas(device, lane), c, product, strips, count);
+    return;
+  }
+  mla_launch_update(cuda->streams[lane], cuda->updater, c, product, strips, count);
+  check_launch(device);
+}
+
+static size_t cholesky_bytes(meshla_type type, int64_t size) {
+  return (size_t)(size * size * mla_type_bytes(type));
+}
+
+/* cuSOLVER is several times as fast on a column-major lower triangle as on a row-major one. */
+static void cholesky(mla_device *device, mla_view a, void *scratch, mla_pivot_place place,
+                     mla_verdict *verdict) {
+  cuda_device *cuda = (cuda_device *)device;
+  const mla_view l = mla_dense(scratch, a.type, a.rows, a.cols, false);
+  mla_launch_combine(device->stream, 1, a, 0, l, MLA_LOWER);
+  mla_vendor_potrf(&cuda->vendors[MLA_FOREGROUND], l, cuda->tile_info);
+  mla_launch_combine(device->stream, 1, l, 0, a, MLA_LOWER);
+  mla_launch_check_pivots(device->stream, l, cuda->tile_info, place, verdict);
+  check_launch(device);
+}
+
+static void check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
+                         mla_verdict *verdict) {
+  mla_launch_check_finite(device->stream, a, row, col, verdict);
+  check_launch(device);
+}
+
+static void conclude(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
+                     void *log_determinant) {
+  mla_launch_conclude(device->stream, verdict, a, info, log_determinant);
+  check_launch(device);
+}
+
+const mla_device_ops mla_cuda_ops = {
+    .host_memory = false,
+    .leaf_width = mla_leaf_width,
+    .packed_bytes = mla_split_bytes,
+    .cholesky_bytes = cholesky_bytes,
+    .open = open_device,
+    .close = close_device,
+    .reserve = reserve,
+    .allocate = allocate,
+    .release = release,
+    .transfer = transfer,
+    .join_lanes = join_lanes,
+    .combine = combine,
+    .gemm = gemm,
+    .trsm = trsm,
+    .solve_leaf = solve_leaf,
+    .pack = pack,
+    .update = update,
+    .cholesky = cholesky,
+    .check_finite = check_finite,
+    .conclude = conclude,
+};

@@ -1,0 +1,166 @@
+// Copies, transposes and checks: the kernels that are bound by memory.
+#include "device/cuda/scalar.cuh"
+
+using namespace mla;
+
+namespace {
+
+constexpr int patch = 32, patch_rows_at_once = 8, threads = 256;
+
+// Y is row-major. A column-major X goes through shared memory, so that both sides are coalesced.
+// Entries with j - i outside [lowest, highest] are left alone.
+template <class T>
+__global__ void combine(Real<T> alpha, Matrix<T> x, bool conjugate, Real<T> beta, Matrix<T> y,
+                        int64_t lowest, int64_t highest) {
+  __shared__ T turned[patch][patch + 1];
+  const int64_t across = (y.cols + patch - 1) / patch;
+  const int64_t top = blockIdx.x / across * patch, left = blockIdx.x % across * patch;
+  if (left - top - patch >= highest || left - top + patch <= lowest)
+    return;
+  const int lane = static_cast<int>(threadIdx.x), first = static_cast<int>(threadIdx.y);
+  const bool turn = alpha != 0 && x.col_step != 1;
+  if (turn) {
+#pragma unroll
+    for (int k = 0; k < patch; k += patch_rows_at_once) {
+      if (top + lane < y.rows && left + first + k < y.cols)
+        turned[lane][first + k] = x(top + lane, left + first + k);
+    }
+    __syncthreads();
+  }
+#pragma unroll
+  for (int k = 0; k < patch; k += patch_rows_at_once) {
+    const int64_t i = top + first + k, j = left + lane;
+    if (i >= y.rows || j >= y.cols || j - i < lowest || j - i > highest)
+      continue;
+    T value{};
+    if (alpha != 0)
+      value = alpha * conjugate_if(conjugate, turn ? turned[first + k][lane] : x(i, j));
+    y(i, j) = beta != 0 ? value + beta * y(i, j) : value;
+  }
+}
+
+__device__ void note_failure(mla_verdict *verdict, int64_t step, int64_t row) {
+  atomicMax(reinterpret_cast<long long *>(&verdict->failure), MLA_FAILURE(step, row));
+}
+
+template <class R> __device__ bool is_finite(R x) {
+  return isfinite(x);
+}
+template <class R> __device__ bool is_finite(Complex<R> x) {
+  return isfinite(x.re) && isfinite(x.im);
+}
+
+// One block for each row.
+template <class T>
+__global__ void check_finite(Matrix<T> a, int64_t row, int64_t col, mla_verdict *verdict) {
+  const T *line = &a(blockIdx.x, 0);
+  int64_t first_bad = a.cols;
+#pragma unroll 8
+  for (int64_t j = threadIdx.x; j < a.cols; j += threads)
+    first_bad = is_finite(line[j]) ? first_bad : min(first_bad, j);
+  if (first_bad < a.cols)
+    note_failure(verdict, 0, max(row + blockIdx.x, col + first_bad));
+}
+
+// One block. The sum has a fixed order, so that results repeat to the bit.
+template <class T>
+__global__ void check_pivots(Matrix<T> l, const int *info, mla_pivot_place place,
+                             mla_verdict *verdict) {
+  __shared__ double sums[threads];
+  double sum = 0;
+  for (int64_t i = threadIdx.x; i < l.rows; i += threads) {
+    const Real<T> pivot = real_part(l(i, i));
+    if (i + 1 == *info || !(pivot > 0 && isfinite(pivot))) {
+      note_failure(verdict, place.step, place.row + i);
+      break;
+    }
+    sum += log(static_cast<double>(pivot));
+  }
+  sums[threadIdx.x] = sum;
+  for (unsigned half = threads / 2; half > 0; half /= 2) {
+    __syncthreads();
+    if (threadIdx.x < half)
+      sums[threadIdx.x] += sums[threadIdx.x + half];
+  }
+  if (threadIdx.x == 0)
+    verdict->log_diagonal += sums[0];
+}
+
+template <class T>
+__global__ void conclude(const mla_verdict *verdict, Matrix<T> a, int32_t *info,
+                         Real<T> *log_determinant) {
+  const int64_t failure = verdict->failure;
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    *info = MLA_FAILURE_INFO(failure);
+    *log_determinant = static_cast<Real<T>>(failure ? nan("") : 2 * verdict->log_diagonal);
+  }
+  if (!failure)
+    return;
+  for (int64_t i = blockIdx.x; i < a.rows; i += gridDim.x) {
+    for (int64_t j = threadIdx.x; j < a.cols; j += threads)
+      a(i, j) = static_cast<Real<T>>(nan("")) * T{};
+  }
+}
+
+} // namespace
+
+void mla_entrywise_load() {
+  for_each_type([](auto zero) {
+    using T = decltype(zero);
+    load_kernel(combine<T>);
+    load_kernel(check_finite<T>);
+    load_kernel(check_pivots<T>);
+    load_kernel(conclude<T>);
+  });
+}
+
+void mla_launch_combine(cudaStream_t stream, double alpha, mla_view x, double beta, mla_view y,
+                        mla_part part) {
+  int64_t lowest = part == MLA_STRICTLY_UPPER ? 1 : -y.rows;
+  int64_t highest = part == MLA_LOWER ? 0 : y.cols;
+  if (!y.row_major) {
+    x = mla_transpose(x);
+    y = mla_transpose(y);
+    const int64_t old_lowest = lowest;
+    lowest = -highest;
+    highest = -old_lowest;
+  }
+  const unsigned blocks = blocks_for(y.rows, patch) * blocks_for(y.cols, patch);
+  with_type(y.type, [&](auto zero) {
+    using T = decltype(zero);
+    combine<T><<<blocks, dim3(patch, patch_rows_at_once), 0, stream>>>(
+        static_cast<Real<T>>(alpha), Matrix<T>(x), x.conjugated != y.conjugated,
+        static_cast<Real<T>>(beta), Matrix<T>(y), lowest, highest);
+  });
+}
+
+void mla_launch_check_finite(cudaStream_t stream, mla_view a, int64_t row, int64_t col,
+                             mla_verdict *verdict) {
+  if (!a.row_major) {
+    mla_launch_check_finite(stream, mla_transpose(a), col, row, verdict);
+    return;
+  }
+  with_type(a.type, [&](auto zero) {
+    using T = decltype(zero);
+    check_finite<T><<<blocks_for(a.rows, 1), threads, 0, stream>>>(Matrix<T>(a), row, col, verdict);
+  });
+}
+
+void mla_launch_check_pivots(cudaStream_t stream, mla_view l, const int *info,
+                             mla_pivot_place place, mla_verdict *verdict) {
+  with_type(l.type, [&](auto zero) {
+    using T = decltype(zero);
+    check_pivots<T><<<1, threads, 0, stream>>>(Matrix<T>(l), info, place, verdict);
+  });
+}
+
+void mla_launch_conclude(cudaStream_t stream, const mla_verdict *verdict, mla_view a, int32_t *info,
+                         void *log_determinant) {
+  constexpr int blocks = 512;
+  with_type(a.type, [&](auto zero) {
+    using T = decltype(zero);
+    conclude<T><<<blocks, threads, 0, stream>>>(verdict,
+                                                Matrix<T>(a.row_major ? a : mla_transpose(a)), info,
+                                                static_cast<Real<T> *>(log_determinant));
+  });
+}

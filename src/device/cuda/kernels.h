@@ -1,0 +1,56 @@
+/* Launchers of our CUDA kernels. They report through cudaGetLastError. device.h says what each
+ * operation does. */
+#ifndef MLA_DEVICE_CUDA_KERNELS_H
+#define MLA_DEVICE_CUDA_KERNELS_H
+
+#include "device/operands.h"
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The *_load functions put their kernels on the current GPU. CUDA would otherwise do that at the
+ * first launch, when it may have to wait for a collective that is waiting for us. */
+void mla_entrywise_load(void);
+void mla_launch_combine(cudaStream_t stream, double alpha, mla_view x, double beta, mla_view y,
+                        mla_part part);
+void mla_launch_check_finite(cudaStream_t stream, mla_view a, int64_t row, int64_t col,
+                             mla_verdict *verdict);
+void mla_launch_check_pivots(cudaStream_t stream, mla_view l, const int *info,
+                             mla_pivot_place place, mla_verdict *verdict);
+void mla_launch_conclude(cudaStream_t stream, const mla_verdict *verdict, mla_view a, int32_t *info,
+                         void *log_determinant);
+
+/* B = B U^-1 for an upper triangle with a real diagonal, at most mla_leaf_width wide. */
+void mla_leaf_load(void);
+int64_t mla_leaf_width(meshla_type type);
+void mla_launch_leaf(cudaStream_t stream, mla_view u, mla_view b);
+
+/* Single precision as pairs of float16; split.cuh describes the method and the format. */
+void mla_split_load(void);
+size_t mla_split_bytes(meshla_type type, int64_t a_rows, int64_t b_rows, int64_t depth);
+void mla_launch_split(cudaStream_t stream, mla_product product);
+
+typedef enum mla_update_kernel {
+  MLA_UPDATE_NONE, /* this GPU's tensor cores would not beat its float32 units */
+  MLA_UPDATE_MMA,
+  MLA_UPDATE_WGMMA
+} mla_update_kernel;
+
+typedef struct mla_updater {
+  mla_update_kernel kernel;
+  int multiprocessors;
+} mla_updater;
+
+/* Picks and loads the best kernel for the current GPU. `portable` rules out Hopper's own. */
+mla_updater mla_update_load(bool portable);
+void mla_launch_update(cudaStream_t stream, mla_updater updater, mla_view c, mla_product product,
+                       const mla_strip *strips, int64_t count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,71 @@
+// Single-precision products on float16 tensor cores.
+//
+// Each row of a factor is scaled by a power of two that brings its largest entry near the top of
+// float16's range, and each entry is split as high + low. Then
+//
+//     A B^T = high(A) low(B)^T + low(A) high(B)^T + high(A) high(B)^T
+//
+// up to 2^-22 of each term plus 2^-39 of the two rows' largest entries. For Cholesky that is within
+// the usual backward error, however the matrix is scaled. It is not enough for a general product,
+// whose columns may need balancing too.
+//
+// A complex product is a real one: A is read as (re, im) pairs, and each row of B becomes the two
+// rows (re, im) and (-im, re), which give the real and imaginary parts of A B^H.
+#pragma once
+
+#include "device/cuda/scalar.cuh"
+
+namespace mla {
+
+// A packed factor is an array [row block][depth block][high, low] of 128 x 64 halves, each laid out
+// exactly as the tensor cores want it in shared memory, followed by one scale for each row.
+constexpr int block_rows = 128, block_depth = 64;
+constexpr int line_bytes = block_depth * 2;
+constexpr int half_bytes = block_rows * line_bytes, block_bytes = 2 * half_bytes;
+
+// The 128-byte swizzle: 16-byte chunks of a line are permuted by the line's number.
+__device__ inline int swizzled(int row, int byte) {
+  return row * line_bytes + (byte ^ ((row & 7) << 4));
+}
+
+struct Packed {
+  char *blocks;
+  float *scales;
+  int depth_blocks;
+  size_t bytes;
+
+  // The sizes count real numbers.
+  Packed(char *buffer, int64_t rows, int64_t depth)
+      : blocks(buffer), depth_blocks(static_cast<int>(mla_ceil_div(depth, block_depth))) {
+    const size_t row_blocks = blocks_for(rows, block_rows);
+    const size_t all_blocks = row_blocks * depth_blocks * block_bytes;
+    scales = buffer ? reinterpret_cast<float *>(buffer + all_blocks) : nullptr;
+    bytes = all_blocks + row_blocks * block_rows * sizeof(float);
+  }
+
+  __device__ char *block(int64_t row_block, int depth_block) const {
+    return blocks + (row_block * depth_blocks + depth_block) * block_bytes;
+  }
+};
+
+inline int reals_per_entry(meshla_type type) {
+  return mla_is_complex(type) ? 2 : 1;
+}
+
+inline Packed packed_a(mla_product p) {
+  return {static_cast<char *>(p.packed), p.a.rows, p.a.cols * reals_per_entry(p.a.type)};
+}
+
+// A real A A^T needs only one copy.
+inline bool shares_packing(mla_product p) {
+  return !mla_is_complex(p.a.type) && p.a.data == p.b.data && p.a.rows >= p.b.rows &&
+         p.a.stride == p.b.stride && p.a.row_major == p.b.row_major;
+}
+
+inline Packed packed_b(mla_product p) {
+  const Packed a = packed_a(p);
+  const int reals = reals_per_entry(p.b.type);
+  return shares_packing(p) ? a : Packed(a.blocks + a.bytes, p.b.rows * reals, p.b.cols * reals);
+}
+
+} // namespace mla

@@ -1,0 +1,138 @@
+// What the two tensor-core update kernels share: which 128 x 128 blocks of C a thread block takes,
+// and how it subtracts a finished block. Columns count real numbers, two to a complex entry.
+//
+// Tensor cores truncate as they accumulate, so a long sum drifts. Both kernels therefore sum only
+// one depth block there, small products first, and add those partial sums in ordinary float32.
+#pragma once
+
+#include "device/cuda/split.cuh"
+
+namespace mla {
+
+constexpr int block_cols = block_rows, rows_per_warp = 16, math_warps = block_rows / rows_per_warp;
+constexpr int sums_per_thread = rows_per_warp * block_cols / warp_size;
+constexpr int stage_bytes = 2 * block_bytes;
+
+// A strip, or a part of one that is narrow enough for its rows of B to stay in the L2 cache.
+struct Band {
+  int row, col, end_col;
+  int first_thread_block;
+  bool triangular;
+};
+
+constexpr int most_bands = 128;
+
+struct Update {
+  Packed a, b;
+  float *c;
+  int64_t row_step, col_step; // in floats, from one entry to the next
+  int rows;
+  int complex;            // 1 or 0
+  int blocks_in_a_column; // how many blocks of C, one below the other, a thread block takes
+  int band_count;
+  Band bands[most_bands];
+};
+
+void launch_wgmma(cudaStream_t stream, unsigned thread_blocks, const Update &update);
+void launch_mma(cudaStream_t stream, unsigned thread_blocks, const Update &update);
+// False if this GPU or this build cannot run the kernel.
+bool load_wgmma();
+bool load_mma(const cudaDeviceProp &gpu);
+
+struct Assignment {
+  Band band;
+  int col_block, first_row_block, end_row_block;
+};
+
+__device__ inline Assignment assignment(const Update &u) {
+  const int me = static_cast<int>(blockIdx.x);
+  int index = 0;
+  for (int step = most_bands / 2; step > 0; step /= 2) {
+    if (index + step < u.band_count && u.bands[index + step].first_thread_block <= me)
+      index += step;
+  }
+  const Band band = u.bands[index];
+  const int first_col_block = band.col / block_cols;
+  const int width = (band.end_col - 1) / block_cols + 1 - first_col_block;
+  const int place = me - band.first_thread_block, col_block = first_col_block + place % width;
+  const int first = band.row / block_rows + place / width * u.blocks_in_a_column;
+  const int offset = max(col_block * block_cols - band.col, 0) >> u.complex;
+  const int top = band.row + (band.triangular ? offset : 0);
+  return {band, col_block, max(first, top / block_rows),
+          min(first + u.blocks_in_a_column, (u.rows + block_rows - 1) / block_rows)};
+}
+
+// One past the band's last column in row i.
+__device__ inline int end_of_row(const Update &u, const Band &band, int i) {
+  if (i < band.row || i >= u.rows)
+    return 0;
+  const int to_diagonal = band.col + ((i - band.row + 1) << u.complex);
+  return band.triangular ? min(band.end_col, to_diagonal) : band.end_col;
+}
+
+__device__ inline float *address(const Update &u, int i, int j) {
+  return u.c + i * u.row_step + (j >> u.complex) * u.col_step + (j & u.complex);
+}
+
+// `sums` has the accumulator layout of both instructions: a warp holds 16 rows, and entries 4 t to
+// 4 t + 3 are two neighbours in the t-th group of 8 columns, in two rows 8 apart. All loads of a
+// row come before its stores, which the compiler could not arrange for fear of overlap.
+__device__ inline void subtract_block(const Update &u, const Assignment &mine, int row_block,
+                                      const float (&sums)[sums_per_thread]) {
+  constexpr int groups = block_cols / 8;
+  const int warp = static_cast<int>(threadIdx.x / warp_size);
+  const int lane = static_cast<int>(threadIdx.x % warp_size);
+  const int block_left = mine.col_block * block_cols, left = block_left + 2 * (lane % 4);
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    const int i = row_block * block_rows + warp * rows_per_warp + half * 8 + lane / 4;
+    const int begin = mine.band.col, end = end_of_row(u, mine.band, i);
+    if (end <= left)
+      continue;
+    float *row = address(u, i, left);
+    const int64_t group_step = (8 >> u.complex) * u.col_step;
+    const int64_t pair_step = u.complex ? 1 : u.col_step;
+    const bool whole = begin <= block_left && block_left + block_cols <= end &&
+                       group_step == 8 && reinterpret_cast<uintptr_t>(row) % sizeof(float2) == 0;
+    const auto inside = [&](int j) { return begin <= j && j < end; };
+
+    float2 c[groups];
+    if (whole) {
+#pragma unroll
+      for (int t = 0; t < groups; t++)
+        c[t] = __ldcs(reinterpret_cast<const float2 *>(row + 8 * t));
+    } else {
+#pragma unroll
+      for (int t = 0; t < groups; t++) {
+        c[t].x = inside(left + 8 * t) ? row[t * group_step] : 0;
+        c[t].y = inside(left + 8 * t + 1) ? row[t * group_step + pair_step] : 0;
+      }
+    }
+    const float row_scale = __ldg(u.a.scales + i);
+#pragma unroll
+    for (int t = 0; t < groups; t++) {
+      const float2 col_scale = __ldg(reinterpret_cast<const float2 *>(u.b.scales + left + 8 * t));
+      c[t].x -= sums[4 * t + 2 * half] * row_scale * col_scale.x;
+      c[t].y -= sums[4 * t + 2 * half + 1] * row_scale * col_scale.y;
+    }
+    if (whole) {
+#pragma unroll
+      for (int t = 0; t < groups; t++)
+        __stcs(reinterpret_cast<float2 *>(row + 8 * t), c[t]);
+    } else {
+#pragma unroll
+      for (int t = 0; t < groups; t++) {
+        if (inside(left + 8 * t))
+          row[t * group_step] = c[t].x;
+        if (inside(left + 8 * t + 1))
+          row[t * group_step + pair_step] = c[t].y;
+      }
+    }
+  }
+}
+
+__device__ inline uint32_t shared_address(const void *pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+} // namespace mla

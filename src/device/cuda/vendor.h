@@ -1,0 +1,29 @@
+/* cuBLAS and cuSOLVER, taken from the copies that the process (usually JAX) has loaded. */
+#ifndef MLA_DEVICE_CUDA_VENDOR_H
+#define MLA_DEVICE_CUDA_VENDOR_H
+
+#include "device/blas.h"
+
+#include <cuda_runtime_api.h>
+
+/* The libraries' handles for one stream. */
+typedef struct mla_vendor {
+  void *cublas, *cusolver;
+  void *device_scratch, *host_scratch;
+  size_t device_bytes, host_bytes;
+  mla_error *error;
+} mla_vendor;
+
+/* Their context is an mla_vendor. */
+extern const mla_blas_routines mla_cublas;
+
+bool mla_vendor_create(mla_vendor *vendor, cudaStream_t stream, bool with_solver);
+void mla_vendor_destroy(mla_vendor *vendor);
+
+/* Grows the scratch space to suit mla_vendor_potrf at this size. */
+bool mla_vendor_reserve(mla_vendor *vendor, meshla_type type, int64_t size);
+
+/* Factors the lower triangle of a column-major view; `info` is in device memory. */
+void mla_vendor_potrf(mla_vendor *vendor, mla_view a, int *info);
+
+#endif

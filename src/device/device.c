@@ -1,0 +1,102 @@
+#include "device/device.h"
+
+#include "device/cpu/cpu.h"
+#ifdef MLA_WITH_CUDA
+#include "device/cuda/cuda.h"
+#endif
+
+const mla_device_ops *mla_device_backend(meshla_device_kind kind, mla_error *error) {
+  if (kind == MESHLA_CPU)
+    return &mla_cpu_ops;
+  if (kind != MESHLA_CUDA) {
+    mla_fail(error, MESHLA_ERROR_ARGUMENT, "device kind %d is neither MESHLA_CPU nor MESHLA_CUDA",
+             (int)kind);
+    return NULL;
+  }
+#ifdef MLA_WITH_CUDA
+  return &mla_cuda_ops;
+#else
+  mla_fail(error, MESHLA_ERROR_UNAVAILABLE,
+           "the matrix is on a GPU, but this meshla was built without its CUDA back end. Put the "
+           "CUDA toolkit's nvcc on PATH and build again, from meshla's source folder: "
+           "pip install --force-reinstall --no-deps -C cmake.define.MESHLA_CUDA=ON .");
+  return NULL;
+#endif
+}
+
+static bool has_work(const mla_device *device, mla_view result) {
+  return mla_ok(device->error) && !mla_is_empty(result);
+}
+
+void mla_combine(mla_device *device, double alpha, mla_view x, double beta, mla_view y,
+                 mla_part part) {
+  if (has_work(device, y))
+    device->ops->combine(device, alpha, x, beta, y, part);
+}
+
+void mla_copy(mla_device *device, mla_view from, mla_view to) {
+  mla_combine(device, 1, from, 0, to, MLA_ALL);
+}
+
+void mla_zero(mla_device *device, mla_view y, mla_part part) {
+  mla_combine(device, 0, y, 0, y, part);
+}
+
+void mla_conjugate_in_place(mla_device *device, mla_view y) {
+  if (mla_is_complex(y.type))
+    mla_copy(device, mla_conjugate(y), y);
+}
+
+void mla_subtract_product(mla_device *device, mla_view a, mla_view b, mla_view c) {
+  if (has_work(device, c) && a.cols > 0)
+    device->ops->gemm(device, -1, a, b, 1, c);
+}
+
+void mla_trsm(mla_device *device, bool lower, mla_view t, mla_view b) {
+  if (has_work(device, b))
+    device->ops->trsm(device, lower, t, b);
+}
+
+void mla_solve_leaf(mla_device *device, mla_view l, mla_view b) {
+  if (has_work(device, b))
+    device->ops->solve_leaf(device, l, b);
+}
+
+mla_product mla_pack(mla_device *device, mla_view a, mla_view b, void *buffer) {
+  if (buffer && has_work(device, a) && has_work(device, b))
+    return device->ops->pack(device, a, b, buffer);
+  return (mla_product){a, b, NULL};
+}
+
+void mla_update(mla_device *device, mla_lane lane, mla_view c, mla_product product,
+                const mla_strip *strips, int64_t count) {
+  if (has_work(device, c) && count > 0)
+    device->ops->update(device, lane, c, product, strips, count);
+}
+
+void mla_join_lanes(mla_device *device) {
+  device->ops->join_lanes(device);
+}
+
+void mla_factor_tile(mla_device *device, mla_view a, void *scratch, mla_pivot_place place,
+                     mla_verdict *verdict) {
+  if (has_work(device, a))
+    device->ops->cholesky(device, a, scratch, place, verdict);
+}
+
+void mla_check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
+                      mla_verdict *verdict) {
+  if (has_work(device, a))
+    device->ops->check_finite(device, a, row, col, verdict);
+}
+
+void mla_reset_verdict(mla_device *device, mla_verdict *verdict) {
+  const int64_t words = sizeof *verdict / sizeof(double);
+  mla_zero(device, mla_dense(verdict, MESHLA_FLOAT64, 1, words, true), MLA_ALL);
+}
+
+void mla_conclude(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
+                  void *log_determinant) {
+  if (mla_ok(device->error))
+    device->ops->conclude(device, verdict, a, info, log_determinant);
+}

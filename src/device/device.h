@@ -1,0 +1,97 @@
+/* Local operations on one processor, as a table that each back end fills in.
+ *
+ * Operations run in the order of their calls, perhaps later than the call. The one exception is an
+ * update on the background lane, which runs beside the rest until the next mla_join_lanes. */
+#ifndef MLA_DEVICE_DEVICE_H
+#define MLA_DEVICE_DEVICE_H
+
+#include "base/error.h"
+#include "device/operands.h"
+
+typedef enum mla_lane { MLA_FOREGROUND, MLA_BACKGROUND, MLA_LANE_COUNT } mla_lane;
+
+enum { MLA_NOTEPAD_BYTES = 1024 };
+
+typedef struct mla_device mla_device;
+
+typedef struct mla_device_ops {
+  bool host_memory;
+
+  /* The widest triangle that solve_leaf takes. */
+  int64_t (*leaf_width)(meshla_type type);
+  /* Room that `pack` wants for factors of these shapes; 0 if it never packs this type. */
+  size_t (*packed_bytes)(meshla_type type, int64_t a_rows, int64_t b_rows, int64_t depth);
+  /* Room that `cholesky` wants for a tile of this size. */
+  size_t (*cholesky_bytes)(meshla_type type, int64_t size);
+
+  /* Work is ordered after `stream`'s, and close orders that stream's later work after ours. */
+  mla_device *(*open)(void *stream, mla_error *error);
+  void (*close)(mla_device *device);
+  /* Optional. Makes the back end's own allocations, which are unsafe with messages in flight. */
+  void (*reserve)(mla_device *device, meshla_type type, int64_t tile);
+  void *(*allocate)(mla_device *device, size_t bytes);
+  void (*release)(mla_device *device, void *memory);
+  /* Copies to or from the host, after all earlier work, and waits. Works even after an error. */
+  bool (*transfer)(mla_device *device, void *to, const void *from, size_t bytes);
+  void (*join_lanes)(mla_device *device);
+
+  /* Y = alpha X + beta Y on `part`. What is multiplied by zero is not read. X may be Y. */
+  void (*combine)(mla_device *device, double alpha, mla_view x, double beta, mla_view y,
+                  mla_part part);
+  void (*gemm)(mla_device *device, double alpha, mla_view a, mla_view b, double beta, mla_view c);
+  /* B = T^-1 B, where T is the lower or upper triangle of `t`. */
+  void (*trsm)(mla_device *device, bool lower, mla_view t, mla_view b);
+  /* B = B L^-H, where L is a narrow lower triangle with a real diagonal. */
+  void (*solve_leaf)(mla_device *device, mla_view l, mla_view b);
+  /* Needed only where packed_bytes is not always 0. */
+  mla_product (*pack)(mla_device *device, mla_view a, mla_view b, void *buffer);
+  /* C -= A B^H on the strips, which must stay as they are until the update has been joined. */
+  void (*update)(mla_device *device, mla_lane lane, mla_view c, mla_product product,
+                 const mla_strip *strips, int64_t count);
+  /* Factors the lower triangle, and adds its diagonal or its first bad pivot to the verdict. */
+  void (*cholesky)(mla_device *device, mla_view a, void *scratch, mla_pivot_place place,
+                   mla_verdict *verdict);
+  /* A NaN or infinity at (row + i, col + j) of the whole matrix fails the larger of the two. */
+  void (*check_finite)(mla_device *device, mla_view a, int64_t row, int64_t col,
+                       mla_verdict *verdict);
+  /* Writes info and log det(L L^H) in A's real type. After a failure, that and A become NaN. */
+  void (*conclude)(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
+                   void *log_determinant);
+} mla_device_ops;
+
+struct mla_device {
+  const mla_device_ops *ops;
+  mla_error *error;
+  int ordinal;   /* which of the process's GPUs */
+  void *stream;  /* the foreground lane, for transports that queue their work on it */
+  void *notepad; /* MLA_NOTEPAD_BYTES of device memory, for small messages */
+};
+
+/* NULL, with an error, for a back end that this build lacks. */
+const mla_device_ops *mla_device_backend(meshla_device_kind kind, mla_error *error);
+
+/* Algorithms call these, which skip empty work and all work after an error. */
+void mla_combine(mla_device *device, double alpha, mla_view x, double beta, mla_view y,
+                 mla_part part);
+void mla_copy(mla_device *device, mla_view from, mla_view to);
+void mla_zero(mla_device *device, mla_view y, mla_part part);
+void mla_conjugate_in_place(mla_device *device, mla_view y);
+/* C -= A B */
+void mla_subtract_product(mla_device *device, mla_view a, mla_view b, mla_view c);
+void mla_trsm(mla_device *device, bool lower, mla_view t, mla_view b);
+void mla_solve_leaf(mla_device *device, mla_view l, mla_view b);
+/* With a NULL buffer the product keeps to the type's own arithmetic. */
+mla_product mla_pack(mla_device *device, mla_view a, mla_view b, void *buffer);
+void mla_update(mla_device *device, mla_lane lane, mla_view c, mla_product product,
+                const mla_strip *strips, int64_t count);
+/* Each lane's later work follows both lanes' earlier work. */
+void mla_join_lanes(mla_device *device);
+void mla_factor_tile(mla_device *device, mla_view a, void *scratch, mla_pivot_place place,
+                     mla_verdict *verdict);
+void mla_check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
+                      mla_verdict *verdict);
+void mla_reset_verdict(mla_device *device, mla_verdict *verdict);
+void mla_conclude(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
+                  void *log_determinant);
+
+#endif

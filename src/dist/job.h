@@ -1,0 +1,29 @@
+/* The frame around every collective routine. A rank that returned early would leave the others
+ * waiting, so ranks allocate first, agree that all can start, run to the end, and agree again. */
+#ifndef MLA_DIST_JOB_H
+#define MLA_DIST_JOB_H
+
+#include "base/workspace.h"
+#include "comm/comm.h"
+
+typedef struct mla_job {
+  /* Called twice: first on a measuring workspace, when it must touch neither data nor device. */
+  void (*routine)(const void *arguments, mla_workspace workspace);
+  const void *arguments;
+  uint64_t fingerprint; /* of all that must be the same on every rank */
+  meshla_type type;
+  int64_t tile; /* the largest that it will factor, or 0 */
+} mla_job;
+
+/* Hashes a name and a list of integers. */
+#define MLA_FINGERPRINT(name, ...)                                                                 \
+  mla_fingerprint(name, (const int64_t[]){__VA_ARGS__}, sizeof((const int64_t[]){__VA_ARGS__}))
+uint64_t mla_fingerprint(const char *name, const void *values, size_t bytes);
+
+size_t mla_job_device_bytes(mla_job job);
+
+/* Collective, and to be called even by a rank that already has an error, which then needs no valid
+ * job. Takes device memory from `memory`, or allocates it if that is NULL. */
+void mla_job_run(const mla_comm *all, mla_job job, void *memory, size_t bytes);
+
+#endif

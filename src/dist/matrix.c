@@ -1,0 +1,32 @@
+#include "dist/matrix.h"
+
+static bool continues(mla_strip last, mla_strip next) {
+  return last.triangular == next.triangular &&
+         next.row == last.row + (last.triangular ? last.cols : 0);
+}
+
+int64_t mla_lower_strips(mla_matrix a, int64_t corner, int64_t first, int64_t end,
+                         mla_strip *strips) {
+  int64_t count = 0;
+  for (int64_t j = first; j < end && mla_held(a.rows, j, a.rows->count) > 0; j++) {
+    if (!mla_owns(a.cols, j))
+      continue;
+    const mla_strip strip = {mla_held(a.rows, corner, j), mla_held(a.cols, corner, j),
+                             a.cols->tiles[j].size, mla_owns(a.rows, j)};
+    if (count > 0 && continues(strips[count - 1], strip))
+      strips[count - 1].cols += strip.cols;
+    else
+      strips[count++] = strip;
+  }
+  return count;
+}
+
+void mla_zero_strictly_upper(mla_matrix a) {
+  for (int64_t k = 0; k < a.cols->count; k++) {
+    if (!mla_owns(a.cols, k))
+      continue;
+    mla_zero(mla_device_of(a), mla_rows(mla_column(a, k), 0, mla_held(a.rows, 0, k)), MLA_ALL);
+    if (mla_owns(a.rows, k))
+      mla_zero(mla_device_of(a), mla_diagonal_tile(a, k), MLA_STRICTLY_UPPER);
+  }
+}

@@ -1,0 +1,65 @@
+#include "xla/borrowed_nccl.h"
+
+#include <stdlib.h>
+
+bool mla_borrows_nccl(const mla_call *call) {
+  return mla_attribute(call, "device_ids").count > 0;
+}
+
+static const xla_collectives *find_collectives(mla_call *call) {
+  const xla_api *api = call->frame->api;
+  xla_find_arguments find = {
+      {sizeof find, NULL}, call->frame->context, XLA_COLLECTIVES_EXTENSION, NULL};
+  if (api->head.struct_size >= sizeof *api && !mla_check_xla(call, api->find_extension(&find)))
+    return NULL;
+  const xla_collectives *collectives = find.found;
+  if (collectives && collectives->major == 0)
+    return collectives;
+  mla_fail(&call->error, MESHLA_ERROR_UNAVAILABLE,
+           "this JAX does not lend its NCCL communicators in a way that meshla knows. Set "
+           "MESHLA_NCCL=own to have meshla make its own");
+  return NULL;
+}
+
+/* XLA wants every group of the program, not only this device's. */
+static bool borrow(mla_call *call, const xla_collectives *collectives, mla_integers ids, int size,
+                   xla_group *groups, void **handle) {
+  const int64_t count = ids.count / size;
+  for (int64_t i = 0; i < count; i++)
+    groups[i] = (xla_group){ids.values + i * size, (size_t)size};
+  const bool asking = call->frame->stage == XLA_STAGE_PREPARE;
+  xla_communicator_arguments arguments = {
+      .head = {asking ? offsetof(xla_communicator_arguments, communicator) : sizeof arguments},
+      .group_mode = XLA_FLATTENED_ID,
+      .groups = groups,
+      .group_count = (size_t)count};
+  xla_error *failure = (asking ? collectives->request : collectives->get)(collectives, &arguments);
+  *handle = arguments.communicator;
+  return mla_check_xla(call, failure);
+}
+
+bool mla_borrow_nccl(mla_call *call, int rows, int cols, mla_nccl_handles *handles) {
+  const mla_integers by_rows = mla_attribute(call, "device_ids");
+  const int size = rows * cols;
+  if (by_rows.count % size != 0)
+    return mla_malformed(call);
+  const xla_collectives *collectives = find_collectives(call);
+  xla_group *groups = malloc((size_t)by_rows.count * sizeof *groups);
+  int64_t *by_cols = malloc((size_t)by_rows.count * sizeof *by_cols);
+  bool ok = collectives && ((groups && by_cols) ||
+                            mla_fail(&call->error, MESHLA_ERROR_MEMORY, "out of host memory"));
+  ok = ok && borrow(call, collectives, by_rows, size, groups, &handles->all);
+  handles->vertical = handles->horizontal = handles->all;
+  if (ok && rows > 1 && cols > 1) {
+    for (int64_t i = 0; i < by_rows.count; i++) {
+      const int64_t rank = i % size;
+      by_cols[i - rank + rank % cols * rows + rank / cols] = by_rows.values[i];
+    }
+    ok = borrow(call, collectives, by_rows, cols, groups, &handles->horizontal) &&
+         borrow(call, collectives, (mla_integers){by_cols, by_rows.count}, rows, groups,
+                &handles->vertical);
+  }
+  free(groups);
+  free(by_cols);
+  return ok;
+}

@@ -1,0 +1,16 @@
+/* XLA's own NCCL communicators, through the FFI's collectives extension.
+ *
+ * The attribute "device_ids" lists the program's devices grid by grid, each grid row by row. */
+#ifndef MLA_XLA_BORROWED_NCCL_H
+#define MLA_XLA_BORROWED_NCCL_H
+
+#include "comm/nccl_link.h"
+#include "xla/call.h"
+
+bool mla_borrows_nccl(const mla_call *call);
+
+/* In the prepare stage this asks for the communicators; in the execute stage it gets them. They
+ * may change from one call to the next. */
+bool mla_borrow_nccl(mla_call *call, int rows, int cols, mla_nccl_handles *handles);
+
+#endif

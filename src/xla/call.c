@@ -1,0 +1,105 @@
+#include "xla/call.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* XLA accepts versions from an old one up to its own, and a wrong answer silently breaks its whole
+ * back end. The runtimes that do not say which they have accept only the oldest. */
+static void describe(const xla_api *api, xla_metadata *metadata) {
+  const int64_t minor = api ? mla_min(api->version.minor, XLA_NEWEST_TESTED_MINOR) : XLA_OLDEST_MINOR;
+  metadata->version = (xla_version){{sizeof(xla_version), NULL}, 0, (int)minor};
+  metadata->traits = 0;
+}
+
+static int xla_code(meshla_status code) {
+  switch (code) {
+  case MESHLA_ERROR_ARGUMENT:
+    return XLA_INVALID_ARGUMENT;
+  case MESHLA_ERROR_MEMORY:
+    return XLA_RESOURCE_EXHAUSTED;
+  case MESHLA_ERROR_UNAVAILABLE:
+    return XLA_FAILED_PRECONDITION;
+  case MESHLA_ERROR_TIMEOUT:
+    return XLA_DEADLINE_EXCEEDED;
+  default:
+    return XLA_INTERNAL;
+  }
+}
+
+static xla_error *outcome(const mla_call *call) {
+  if (call->xla_failure || mla_ok(&call->error))
+    return call->xla_failure;
+  char message[MLA_MESSAGE_BYTES + 16];
+  (void)snprintf(message, sizeof message, "meshla: %s", call->error.message);
+  xla_error_arguments arguments = {{sizeof arguments, NULL}, message, xla_code(call->error.code)};
+  return call->frame->api->create_error(&arguments);
+}
+
+static bool open_device(mla_call *call) {
+  const mla_device_ops *backend = mla_device_backend(call->kind, &call->error);
+  xla_stream_arguments stream = {{sizeof stream, NULL}, call->frame->context, NULL};
+  if (backend &&
+      (backend->host_memory || mla_check_xla(call, call->frame->api->get_stream(&stream))))
+    call->device = backend->open(stream.stream, &call->error);
+  return call->device != NULL;
+}
+
+xla_error *mla_handle(xla_frame *frame, void (*body)(mla_call *call)) {
+  const xla_frame_extension *extension = frame->head.extension;
+  if (extension && extension->type == XLA_METADATA_EXTENSION) {
+    describe(frame->api, extension->metadata);
+    return NULL;
+  }
+  mla_call call = {.frame = frame};
+  const mla_integers kind = mla_attribute(&call, "device");
+  if (kind.count != 1) {
+    mla_malformed(&call);
+    return outcome(&call);
+  }
+  call.kind = (meshla_device_kind)kind.values[0];
+  if (frame->stage == XLA_STAGE_PREPARE) {
+    body(&call);
+  } else if (open_device(&call)) {
+    body(&call);
+    call.device->ops->close(call.device);
+  }
+  return outcome(&call);
+}
+
+bool mla_check_xla(mla_call *call, xla_error *failure) {
+  if (!failure)
+    return true;
+  call->xla_failure = failure;
+  return mla_fail(&call->error, MESHLA_ERROR_DEVICE, "XLA reported an error");
+}
+
+mla_integers mla_attribute(const mla_call *call, const char *name) {
+  const xla_attributes *all = &call->frame->attributes;
+  for (int64_t i = 0; i < all->size; i++) {
+    const xla_span *key = all->names[i];
+    if (all->types[i] == XLA_ARRAY_ATTRIBUTE && key->length == strlen(name) &&
+        memcmp(key->text, name, key->length) == 0) {
+      const xla_array *array = all->values[i];
+      return (mla_integers){array->data, (int64_t)array->size};
+    }
+  }
+  return (mla_integers){NULL, 0};
+}
+
+bool mla_malformed(mla_call *call) {
+  return mla_fail(&call->error, MESHLA_ERROR_ARGUMENT,
+                  "this call does not have the form that the library expects. If the program was "
+                  "compiled or exported with another version of meshla, trace it again");
+}
+
+bool mla_expect_buffers(mla_call *call, int64_t operands, int64_t results) {
+  return (call->frame->operands.size == operands && call->frame->results.size == results) ||
+         mla_malformed(call);
+}
+
+int64_t mla_element_count(const xla_buffer *buffer) {
+  int64_t count = 1;
+  for (int64_t i = 0; i < buffer->rank; i++)
+    count *= buffer->dims[i];
+  return count;
+}

@@ -1,0 +1,44 @@
+/* One call from XLA: its frame, its device and its outcome. */
+#ifndef MLA_XLA_CALL_H
+#define MLA_XLA_CALL_H
+
+#include "device/device.h"
+#include "xla/abi.h"
+
+typedef struct mla_call {
+  const xla_frame *frame;
+  meshla_device_kind kind;
+  mla_device *device; /* NULL in the prepare stage */
+  mla_error error;
+  xla_error *xla_failure; /* XLA's own error, which goes back to it as it is */
+} mla_call;
+
+typedef struct mla_integers {
+  const int64_t *values;
+  int64_t count;
+} mla_integers;
+
+/* Answers XLA's question about versions, or opens the device and runs `body`. */
+xla_error *mla_handle(xla_frame *frame, void (*body)(mla_call *call));
+
+/* False if `failure` is one. */
+bool mla_check_xla(mla_call *call, xla_error *failure);
+
+/* Every attribute is an array of int64. One that is missing is empty. */
+mla_integers mla_attribute(const mla_call *call, const char *name);
+
+bool mla_expect_buffers(mla_call *call, int64_t operands, int64_t results);
+int64_t mla_element_count(const xla_buffer *buffer);
+
+static inline xla_buffer *mla_operand(const mla_call *call, int index) {
+  return call->frame->operands.buffers[index];
+}
+
+static inline xla_buffer *mla_result(const mla_call *call, int index) {
+  return call->frame->results.buffers[index];
+}
+
+/* Always false. */
+bool mla_malformed(mla_call *call);
+
+#endif

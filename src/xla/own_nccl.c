@@ -1,0 +1,90 @@
+#include "xla/own_nccl.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* One for each rank, since a process may hold several. */
+typedef struct entry {
+  struct entry *next;
+  mla_nccl_handles handles;
+  int rank, rows, size;
+  mla_member members[];
+} entry;
+
+/* Never held across a call to NCCL, which may be waiting for another thread's GPU. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static entry *entries;
+
+static bool matches(const entry *e, const mla_roster *roster, int rows, int size) {
+  bool same = e->rank == roster->rank && e->rows == rows && e->size == size;
+  for (int i = 0; i < size && same; i++)
+    same = e->members[i].process == roster->members[i].process &&
+           e->members[i].place == roster->members[i].place;
+  return same;
+}
+
+static entry *look_up(const mla_roster *roster, int rows, int size, bool remove) {
+  pthread_mutex_lock(&lock);
+  entry **link = &entries;
+  while (*link && !matches(*link, roster, rows, size))
+    link = &(*link)->next;
+  entry *found = *link;
+  if (found && remove)
+    *link = found->next;
+  pthread_mutex_unlock(&lock);
+  return found;
+}
+
+bool mla_own_nccl(const mla_roster *roster, const mla_grid_comms *comms,
+                  mla_nccl_handles *handles) {
+  const int rows = comms->vertical.size, size = comms->all.size;
+  entry *e = look_up(roster, rows, size, false);
+  if (e) {
+    *handles = e->handles;
+    return true;
+  }
+  const size_t member_bytes = (size_t)size * sizeof(mla_member);
+  e = malloc(sizeof *e + member_bytes);
+  if (!e)
+    return mla_fail(comms->all.device->error, MESHLA_ERROR_MEMORY, "out of host memory");
+  if (!mla_nccl_create(roster->id, comms, handles)) {
+    mla_nccl_abort(*handles);
+    free(e);
+    return false;
+  }
+  *e = (entry){NULL, *handles, roster->rank, rows, size};
+  memcpy(e->members, roster->members, member_bytes);
+  pthread_mutex_lock(&lock);
+  e->next = entries;
+  entries = e;
+  pthread_mutex_unlock(&lock);
+  return true;
+}
+
+void mla_abandon_own_nccl(const mla_roster *roster, const mla_grid_comms *comms) {
+  entry *e = look_up(roster, comms->vertical.size, comms->all.size, true);
+  if (e)
+    mla_nccl_abort(e->handles);
+  free(e);
+}
+
+static void draw_id(mla_call *call) {
+  const mla_integers grid = mla_attribute(call, "grid");
+  mla_nccl_id id = {{0}};
+  if (!mla_expect_buffers(call, 1, 1) || grid.count != 2 ||
+      mla_element_count(mla_result(call, 0)) * sizeof(int32_t) != sizeof id) {
+    mla_malformed(call);
+    return;
+  }
+  const int rows = (int)grid.values[0], size = rows * (int)grid.values[1];
+  mla_roster *roster = mla_read_roster(call, size);
+  if (roster && roster->rank == 0 && !look_up(roster, rows, size, false))
+    mla_nccl_draw_id(&id, &call->error);
+  call->device->ops->transfer(call->device, mla_result(call, 0)->data, &id, sizeof id);
+  free(roster);
+}
+
+xla_error *meshla_private_xla_draw_id(xla_frame *frame) {
+  return mla_handle(frame, draw_id);
+}

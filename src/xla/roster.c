@@ -1,0 +1,51 @@
+#include "xla/roster.h"
+
+#include "comm/host.h"
+#include "xla/world.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+static int32_t process_number;
+
+static void draw_process_number(void) {
+  if (getentropy(&process_number, sizeof process_number) != 0)
+    process_number = (int32_t)(getpid() ^ time(NULL));
+}
+
+static void introduce(mla_call *call) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, draw_process_number);
+  if (!mla_expect_buffers(call, 1, 1))
+    return;
+  const mla_mpi_comm world = mla_world();
+  const mla_member me = {process_number, world.size > 0 ? world.rank : -1,
+                         call->kind == MESHLA_CPU ? mla_fresh_mailbox() : call->device->ordinal};
+  if (mla_element_count(mla_result(call, 0)) * sizeof(int32_t) == sizeof me)
+    call->device->ops->transfer(call->device, mla_result(call, 0)->data, &me, sizeof me);
+  else
+    mla_malformed(call);
+}
+
+xla_error *meshla_private_xla_introduce(xla_frame *frame) {
+  return mla_handle(frame, introduce);
+}
+
+mla_roster *mla_read_roster(mla_call *call, int size) {
+  const xla_buffer *buffer = mla_operand(call, 0);
+  const size_t bytes = sizeof(mla_roster) + (size_t)size * sizeof(mla_member);
+  if (mla_element_count(buffer) * sizeof(int32_t) != bytes) {
+    mla_malformed(call);
+    return NULL;
+  }
+  mla_roster *roster = malloc(bytes);
+  if (!roster)
+    mla_fail(&call->error, MESHLA_ERROR_MEMORY, "out of host memory");
+  else if (call->device->ops->transfer(call->device, roster, buffer->data, bytes) &&
+           ((roster->rank >= 0 && roster->rank < size) || mla_malformed(call)))
+    return roster;
+  free(roster);
+  return NULL;
+}

@@ -1,0 +1,58 @@
+#include "xla/world.h"
+
+/* Written by meshla.init before any program that needs it runs. */
+static mla_mpi_comm world;
+static bool started_here;
+
+mla_mpi_comm mla_world(void) {
+  return world;
+}
+
+static bool start(const mla_mpi *mpi, mla_error *error) {
+  int running = 0, level = 0;
+  mpi->initialized(&running);
+  if (!running) {
+    started_here = mla_mpi_check(mpi, mpi->init_thread(NULL, NULL, mpi->thread_multiple, &level),
+                                 "MPI_Init_thread", error);
+    if (!started_here)
+      return false;
+  }
+  if (!mla_mpi_duplicate(&mpi->world, &world, error))
+    return false;
+  mpi->query_thread(&level);
+  if (level >= mpi->thread_serialized)
+    return true;
+  world.size = 0;
+  return mla_fail(error, MESHLA_ERROR_UNAVAILABLE,
+                  "JAX calls meshla from its own threads, which this MPI does not allow. Start MPI "
+                  "with MPI_THREAD_MULTIPLE, or leave its start to meshla.init()");
+}
+
+meshla_status meshla_private_mpi_start(int *rank, int *size) {
+  mla_error error = {0};
+  const mla_mpi *mpi = mla_mpi_bind(&error);
+  if (mpi && world.size == 0)
+    start(mpi, &error);
+  *rank = world.rank;
+  *size = world.size;
+  return mla_publish(&error);
+}
+
+meshla_status meshla_private_mpi_gather(const void *mine, int bytes, void *all) {
+  mla_error error = {0};
+  const mla_mpi *mpi = mla_mpi_bind(&error);
+  if (mpi)
+    mla_mpi_check(mpi, mpi->allgather(mine, bytes, mpi->byte, all, bytes, mpi->byte, world.handle),
+                  "MPI_Allgather", &error);
+  return mla_publish(&error);
+}
+
+void meshla_private_mpi_stop(void) {
+  mla_error ignored = {0};
+  const mla_mpi *mpi = started_here ? mla_mpi_bind(&ignored) : NULL;
+  int ended = 1;
+  if (mpi)
+    mpi->finalized(&ended);
+  if (!ended)
+    mpi->finalize();
+}

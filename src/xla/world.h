@@ -1,0 +1,19 @@
+/* The MPI job that a Python process belongs to, as meshla.init sets it up. */
+#ifndef MLA_XLA_WORLD_H
+#define MLA_XLA_WORLD_H
+
+#include "comm/mpi_link.h"
+
+/* Its size is 0 in a process that has not joined one. */
+mla_mpi_comm mla_world(void);
+
+/* Collective. Starts the MPI among the process's global symbols, unless it is running. */
+MESHLA_API meshla_status meshla_private_mpi_start(int *rank, int *size);
+
+/* Collective. `all` gets `bytes` from every rank. */
+MESHLA_API meshla_status meshla_private_mpi_gather(const void *mine, int bytes, void *all);
+
+/* Collective. Finalizes MPI if it was started here. */
+MESHLA_API void meshla_private_mpi_stop(void);
+
+#endif

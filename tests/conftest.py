@@ -1,0 +1,38 @@
+"""The same tests run on CPU devices of one process, on a GPU, and in every rank under mpirun."""
+
+import os
+
+if "OMPI_COMM_WORLD_RANK" in os.environ:
+    # NCCL lets ranks share one GPU if it takes them for different hosts.
+    os.environ.setdefault("NCCL_HOSTID", "rank" + os.environ["OMPI_COMM_WORLD_RANK"])
+os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+os.environ.setdefault("NCCL_IB_DISABLE", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("MESHLA_TIMEOUT", "120")
+
+import jax
+import pytest
+
+import meshla
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", int(os.environ.get("TEST_CPU_DEVICES", "8")))
+meshla.init()
+
+
+def pytest_report_header():
+    return (
+        f"jax {jax.__version__}, {jax.device_count()} {jax.default_backend()} devices in "
+        f"{jax.process_count()} processes, {meshla.__file__}"
+    )
+
+
+def pytest_collection_modifyitems(items):
+    if jax.process_count() > 1:
+        items[:] = [item for item in items if not item.get_closest_marker("one_process")]
+
+
+@pytest.fixture
+def tile(monkeypatch):
+    """Sets the tile size, so that small matrices take many steps."""
+    return lambda size: monkeypatch.setenv("MESHLA_TILE_SIZE", str(size))

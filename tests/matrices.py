@@ -1,0 +1,79 @@
+"""The matrix kinds and acceptance ratios of LAPACK's tests for positive-definite routines."""
+
+import numpy as np
+
+DTYPES = ["float32", "float64", "complex64", "complex128"]
+LIMIT = 30
+
+
+def random(shape, dtype, seed=0):
+    rng = np.random.default_rng(seed)
+    values = rng.standard_normal(shape)
+    if np.dtype(dtype).kind == "c":
+        values = values + 1j * rng.standard_normal(shape)
+    return values.astype(dtype)
+
+
+def wide(x):
+    return np.asarray(x, np.result_type(x, np.float64))
+
+
+def with_condition(n, dtype, condition=2.0, seed=0):
+    q = np.linalg.qr(wide(random((n, n), dtype, seed)))[0]
+    a = q * np.geomspace(1, 1 / condition, n) @ q.conj().T
+    return ((a + a.conj().T) / 2).astype(dtype)
+
+
+def kernel(n, dtype, noise=0.01):
+    points = np.random.default_rng(0).random((n, 3))
+    squares = ((points[:, None] - points[None]) ** 2).sum(-1)
+    return (np.exp(-2 * squares) + noise * np.eye(n)).astype(dtype)
+
+
+def badly_scaled(a):
+    scales = 2.0 ** np.random.default_rng(1).uniform(-30, 30, len(a))
+    return (a * np.outer(scales, scales)).astype(a.dtype)
+
+
+def definite_kinds(n, dtype):
+    info = np.finfo(dtype)
+    ulp = float(info.eps)
+    small = float(info.tiny) / ulp / 4
+    plain = with_condition(n, dtype)
+    return {
+        "diagonal": np.diag(np.geomspace(1, 0.5, n)).astype(dtype),
+        "random": plain,
+        "ill-conditioned": with_condition(n, dtype, np.sqrt(0.1 / ulp)),
+        "nearly singular": with_condition(n, dtype, 0.1 / ulp),
+        # XLA flushes subnormal numbers, so this stays a factor of n above LAPACK's scale.
+        "near underflow": plain * info.dtype.type(small * 4 * n),
+        "near overflow": plain * info.dtype.type(1 / small),
+        "kernel": kernel(n, dtype),
+        "badly scaled": badly_scaled(plain),
+    }
+
+
+def singular_kinds(n, dtype):
+    """Matrices with one zero row and column, by its index."""
+    kinds = {row: with_condition(n, dtype) for row in (0, n // 2, n - 1)}
+    for row, a in kinds.items():
+        a[row, :] = a[:, row] = 0
+    return kinds
+
+
+def _eps(x):
+    return float(np.finfo(x.dtype).eps) / 2
+
+
+def factor_ratio(a, lower):
+    """After scaling A to a unit diagonal, which only makes LAPACK's ratio stricter."""
+    scales = 1 / np.sqrt(wide(a).diagonal().real)[:, None]
+    scaled, factor = wide(a) * scales * scales.T, wide(lower) * scales
+    error = np.linalg.norm(factor @ factor.conj().T - scaled, 1)
+    return error / (len(a) * np.linalg.norm(scaled, 1) * _eps(lower))
+
+
+def solve_ratio(a, x, b):
+    solution, sides = wide(x).reshape(len(a), -1), wide(b).reshape(len(a), -1)
+    residuals = np.abs(sides - wide(a) @ solution).sum(0)
+    return (residuals / np.linalg.norm(wide(a), 1) / np.abs(solution).sum(0)).max() / _eps(x)
