@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
 from common import KINDS, build, header, matrix, residual, row, seconds
-
 from meshla import linalg
 
 jax.config.update("jax_enable_x64", True)

@@ -11,9 +11,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MESHLA_TIMEOUT", "120")
 
 import jax
-import pytest
-
 import meshla
+import pytest
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", int(os.environ.get("TEST_CPU_DEVICES", "8")))

@@ -1,5 +1,6 @@
 """LAPACK's matrix kinds and ratios, over types, grids and sizes."""
 
+import jax
 import numpy as np
 import pytest
 from grids import LAYOUTS, MAIN, among, fetch
@@ -14,7 +15,6 @@ from matrices import (
     wide,
     with_condition,
 )
-
 from meshla import linalg
 
 # Every type on the basic grids, and the types in turn on the others.
@@ -22,11 +22,13 @@ BASIC = among("1x1", "2x2", "2x3")
 TABLE = [(name, dtype) for name in BASIC for dtype in DTYPES] + [
     (name, DTYPES[i % 4]) for i, name in enumerate(LAYOUTS) if name not in BASIC
 ]
+# Ranks that take turns on one GPU pay milliseconds for each message, so they get fewer tiles.
+TILE = 37 if jax.default_backend() == "gpu" and jax.process_count() > 1 else 11
 
 
 @pytest.mark.parametrize(("name", "dtype"), TABLE)
 def test_lapack_kinds(name, dtype, tile):
-    tile(11)
+    tile(TILE)
     layout, n = LAYOUTS[name], 120
     for kind, a in definite_kinds(n, dtype).items():
         sharded = layout.put(a)
@@ -36,7 +38,7 @@ def test_lapack_kinds(name, dtype, tile):
 
         factor = linalg.cho_factor(sharded)
         assert factor.info == 0, kind
-        for shape in [(n,), (n, 17)]:
+        for shape in [(n,), (n, 39)]:
             b = (wide(a) @ random(shape, dtype)).astype(dtype)
             x = fetch(linalg.cho_solve(factor, layout.put_rows(b)))
             assert x.dtype == dtype
@@ -60,7 +62,7 @@ def test_tiles_wider_than_a_kernel_block(dtype, tile):
 @pytest.mark.parametrize("n", [1, 3, 37])
 @pytest.mark.parametrize("name", among("1x1", "2x2", "rows", "2x3", "4x2-explicit"))
 def test_sizes_that_the_grid_does_not_divide(name, n, tile):
-    tile(4)
+    tile(TILE // 3)
     layout = LAYOUTS[name]
     a, b = with_condition(n, "complex128"), random((n, 5), "complex128")
     x = linalg.solve(layout.put(a), b, assume_a="pos", sharding=layout.sharding)
@@ -71,14 +73,14 @@ def test_sizes_that_the_grid_does_not_divide(name, n, tile):
 
 @pytest.mark.parametrize("name", among("1x1", "2x2", "columns", "2x3"))
 def test_determinant_and_whitening(name, tile):
-    tile(7)
+    tile(TILE // 2)
     layout, n = LAYOUTS[name], 61
     a = 3 * with_condition(n, "complex128", 100)
     factor = linalg.cho_factor(a, sharding=layout.sharding)
     sign, logarithm = factor.slogdet()
     assert (sign, sign.dtype, logarithm.dtype) == (1, np.complex128, np.float64)
     np.testing.assert_allclose(logarithm, np.linalg.slogdet(a)[1], rtol=1e-13)
-    for count in [2, 9]:
+    for count in [2, 19]:
         b = random((n, count), "complex128")
         w = fetch(factor.whiten(b))
         np.testing.assert_allclose(w.conj().T @ w, b.conj().T @ np.linalg.solve(a, b), rtol=1e-11)
@@ -86,7 +88,7 @@ def test_determinant_and_whitening(name, tile):
 
 @pytest.mark.parametrize("name", among("1x1", "2x2", "rows", "2x3"))
 def test_named_triangles(name, tile):
-    tile(5)
+    tile(TILE // 2)
     layout, n = LAYOUTS[name], 48
     a, b = with_condition(n, "complex128", 100), random(n, "complex128")
     expected = np.linalg.cholesky(a)
@@ -106,7 +108,7 @@ def test_named_triangles(name, tile):
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("name", BASIC)
 def test_bad_matrices_give_nan_on_every_rank(name, dtype, tile):
-    tile(11)
+    tile(TILE)
     layout, n = LAYOUTS[name], 120
     good, b = with_condition(n, dtype), layout.put_rows(random(n, dtype))
     faults = [(70, 70, -1), (0, 0, np.nan), (3, 99, np.nan), (99, 3, np.inf), (119, 119, np.inf)]
@@ -124,7 +126,7 @@ def test_bad_matrices_give_nan_on_every_rank(name, dtype, tile):
 
 
 def test_same_input_gives_the_same_bits(tile):
-    tile(11)
+    tile(TILE)
     a, b = MAIN.put(with_condition(120, "float32", 1e3)), MAIN.put_rows(random(120, "float32"))
     first, second = (fetch(linalg.solve(a, b, assume_a="pos")) for _ in range(2))
     np.testing.assert_array_equal(first, second)

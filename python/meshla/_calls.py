@@ -104,7 +104,7 @@ def run(grid: Grid, problem: Problem, borrow: bool, *blocks: jax.Array) -> Array
         # handlers that wait for their peers deadlock. It does keep one order for loops that hold a
         # collective, so the call goes in a loop of one trip that XLA cannot see through.
         def once(state: Arrays) -> Arrays:
-            return jnp.zeros_like(state[0]), *compute(Device.CPU, state[0] - 1, state[1])
+            return 0 * state[0], *compute(Device.CPU, state[0] - 1, state[1])
 
         blanks = (_compat.vary(jnp.zeros(*finding), varying) for finding in findings)
         return lax.while_loop(lambda state: state[0] > 0, once, (rank + 1, target, *blanks))[1:]

@@ -74,19 +74,13 @@ def _unpad(x: jax.Array, shape: tuple[int, ...], grid: Grid, spec: P | None) -> 
     return x if grid.mesh is None or spec is None else constrain(x, grid.mesh, spec)
 
 
-def _refuse_derivative(*_: object) -> NoReturn:
-    raise NotImplementedError(
-        "meshla's solvers have no derivatives yet. Apply jax.lax.stop_gradient to their operands, "
-        "or give the solve your own rule with jax.lax.custom_linear_solve."
-    )
-
-
 def _on_each_device(
     grid: Grid, function: Callable[..., Arrays], specs: tuple[P, ...], out_specs: tuple[P, ...]
 ) -> Callable[..., Arrays]:
     def spread(*operands: jax.Array) -> Arrays:
+        operands = tuple(_compat.guard(x, meshless=grid.mesh is None) for x in operands)
         if grid.mesh is None:
-            return function(_compat.require_single_device(operands[0]), *operands[1:])
+            return function(*operands)
         if grid.manual:
             return tuple(map(functools.partial(_retype, grid), function(*operands), out_specs))
         placed = (constrain(x, grid.mesh, spec) for x, spec in zip(operands, specs, strict=True))
@@ -94,9 +88,7 @@ def _on_each_device(
             function, mesh=grid.mesh, in_specs=specs, out_specs=out_specs, check_vma=False
         )(*placed)
 
-    guarded = jax.custom_jvp(spread)
-    guarded.defjvp(_refuse_derivative)
-    return guarded
+    return spread
 
 
 def _retype(grid: Grid, x: jax.Array, spec: P) -> jax.Array:

@@ -1,14 +1,14 @@
-"""Everything that depends on the version of JAX."""
+"""Everything that depends on the version of JAX, or on its less stable interfaces."""
 
 from __future__ import annotations
 
 import importlib
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import mlir
+from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding
 
 LENDS_NCCL = importlib.import_module("jaxlib.version").__version_info__ >= (0, 11, 2)
@@ -34,9 +34,9 @@ def vary(x: jax.Array, axes: Iterable[Hashable]) -> jax.Array:
     return lax.pcast(x, missing, to="varying") if hasattr(lax, "pcast") else lax.pvary(x, missing)
 
 
-def _lower_alone(context: Any, x: Any) -> list[Any]:
+def _lower_guard(context: Any, x: Any, *, meshless: bool) -> list[Any]:
     devices = getattr(context.module_context.axis_context, "num_devices", 1)
-    if devices > 1:
+    if meshless and devices > 1:
         raise ValueError(
             f"This program runs on {devices} devices, but JAX does not show meshla how the matrix "
             "is spread over them (in_shardings hides it, for one), so each device would gather all "
@@ -46,12 +46,29 @@ def _lower_alone(context: Any, x: Any) -> list[Any]:
     return [x]
 
 
-_alone = Primitive("meshla_single_device")
-_alone.def_impl(lambda x: x)
-_alone.def_abstract_eval(lambda x: x)
-mlir.register_lowering(_alone, _lower_alone)
+def _refuse_derivative(*_: object, **__: object) -> NoReturn:
+    raise NotImplementedError(
+        "meshla's solvers have no derivatives yet. Apply jax.lax.stop_gradient to their operands, "
+        "or give the solve your own rule with jax.lax.custom_linear_solve."
+    )
 
 
-def require_single_device(x: jax.Array) -> jax.Array:
-    """The identity. Only lowering knows how many devices a program has, so the check is there."""
-    return _alone.bind(x)
+def _refuse_batch(*_: object, **__: object) -> NoReturn:
+    raise NotImplementedError(
+        "meshla's solvers do not support vmap yet. Pass right-hand sides as the columns of b, and "
+        "use jax.lax.map for several matrices."
+    )
+
+
+_guard = Primitive("meshla_guard")
+_guard.def_impl(lambda x, meshless: x)
+_guard.def_abstract_eval(lambda x, meshless: x)
+mlir.register_lowering(_guard, _lower_guard)
+ad.primitive_jvps[_guard] = _refuse_derivative
+batching.primitive_batchers[_guard] = _refuse_batch
+
+
+def guard(x: jax.Array, meshless: bool) -> jax.Array:
+    """The identity, unless the call cannot be served: under grad or vmap, or with no mesh in a
+    program of several devices. Only lowering knows how many devices a program has."""
+    return _guard.bind(x, meshless=meshless)

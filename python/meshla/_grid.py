@@ -54,7 +54,9 @@ class Grid:
         """The same grid whether it was found on an array or on a tracer."""
         if self.mesh is None:
             return self
-        mesh = AbstractMesh(self.mesh.axis_sizes, self.mesh.axis_names, self.mesh.axis_types)
+        mesh = AbstractMesh(
+            self.mesh.axis_sizes, self.mesh.axis_names, axis_types=self.mesh.axis_types
+        )
         return dataclasses.replace(self, mesh=mesh)
 
     def device_ids(self) -> np.ndarray[Any, Any]:
@@ -84,10 +86,14 @@ def _axes_of_type(mesh: Mesh | AbstractMesh, wanted: AxisType) -> Axes:
 def _from_spec(mesh: Mesh | AbstractMesh, spec: P) -> Grid:
     entries = [_names(entry) for entry in spec]
     if any(entries[2:]):
-        raise ValueError(f"sharding {spec} has more than the matrix's two dimensions; drop the rest.")
+        raise ValueError(
+            f"sharding {spec} has more than the matrix's two dimensions; drop the rest."
+        )
     rows, cols = [*entries, (), ()][:2]
     if not set(rows + cols) <= set(mesh.axis_names) or len(set(rows + cols)) < len(rows + cols):
-        raise ValueError(f"sharding {spec} must name axes of the mesh {mesh.axis_names}, each once.")
+        raise ValueError(
+            f"sharding {spec} must name axes of the mesh {mesh.axis_names}, each once."
+        )
     return Grid(mesh, rows, cols)
 
 

@@ -106,9 +106,9 @@ def _own_gpus(local_rank: int, local_size: int, gpus: int) -> list[int] | None:
 
 def _bypass_proxy(host: str) -> None:
     """gRPC would send the connection to JAX's coordinator through a web proxy, and hang."""
-    for name in ("no_grpc_proxy", "no_proxy"):
-        if name in os.environ or name == "no_proxy":
-            os.environ[name] = ",".join(filter(None, [os.environ.get(name), host]))
+    if any(name in os.environ for name in ("grpc_proxy", "https_proxy", "http_proxy")):
+        exempt = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy"))
+        os.environ["no_grpc_proxy"] = f"{exempt},{host}" if exempt else host
 
 
 @functools.cache
@@ -124,7 +124,9 @@ def _join(launcher: _Launcher) -> None:
     everyone = _gather(me, size)
 
     def sharing(key: str) -> list[int]:
-        return [i for i, it in enumerate(everyone) if (it["host"], it[key]) == (me["host"], me[key])]
+        return [
+            i for i, it in enumerate(everyone) if (it["host"], it[key]) == (me["host"], me[key])
+        ]
 
     library.meshla_private_set_cores(max(len(cores) // len(sharing("first_core")), 1))
     if jax.distributed.is_initialized():

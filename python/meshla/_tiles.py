@@ -30,16 +30,15 @@ def _setting() -> int | None:
 
 
 def _on_one_gpu(n: int, dtype: np.dtype[Any]) -> int:
-    if n <= 4096:
-        return n
-    return 1024 if n < 49152 else 2048
+    """A small matrix is one tile: each step's latency costs more than the fast update gains."""
+    return n if n <= (12288 if dtype == np.float64 else 6144) else 2048
 
 
 def tile_size(a: Operand, grid: Grid, n: int, dtype: np.dtype[Any]) -> int:
     if (forced := _setting()) is not None:
         return forced
     if _platform(a, grid) == "cpu":
-        smallest, tile = 64, 256
+        smallest, tile = 48, 384
     elif grid.segments == 1:
         return max(_on_one_gpu(n, dtype), 1)
     else:

@@ -6,9 +6,9 @@
 
 static const double default_seconds = 1800, longest_seconds = 1e9;
 
-/* Short waits stay awake for latency; long ones sleep, and leave the core to the update. */
-static const double awake_seconds = 100e-6;
-static const long nap_nanoseconds = 30000;
+/* Short waits stay awake for latency. Long ones sleep for a share of the time waited so far, since
+ * each waking interrupts the update that has the core meanwhile. */
+static const double awake_seconds = 100e-6, nap_share = 0.125, longest_nap = 1e-3;
 
 static double now(void) {
   struct timespec time;
@@ -47,7 +47,7 @@ bool mla_deadline_pause(mla_deadline deadline) {
   if (waited < awake_seconds)
     sched_yield();
   else
-    nanosleep(&(struct timespec){0, nap_nanoseconds}, NULL);
+    nanosleep(&(struct timespec){0, (long)(1e9 * fmin(nap_share * waited, longest_nap))}, NULL);
   return waited < deadline.seconds;
 }
 

@@ -43,22 +43,22 @@ static bool bind_all(mla_error *error) {
                     "this process has not loaded MPI. Link the program to a shared MPI library");
   *mpi = constants();
   const mla_symbol functions[] = {{"MPI_Initialized", (void *)&mpi->initialized},
-                   {"MPI_Finalized", (void *)&mpi->finalized},
-                   {"MPI_Init_thread", (void *)&mpi->init_thread},
-                   {"MPI_Query_thread", (void *)&mpi->query_thread},
-                   {"MPI_Finalize", (void *)&mpi->finalize},
-                   {"MPI_Error_string", (void *)&mpi->error_string},
-                   {"MPI_Comm_dup", (void *)&mpi->comm_dup},
-                   {"MPI_Comm_free", (void *)&mpi->comm_free},
-                   {"MPI_Comm_rank", (void *)&mpi->comm_rank},
-                   {"MPI_Comm_size", (void *)&mpi->comm_size},
-                   {"MPI_Comm_set_errhandler", (void *)&mpi->comm_set_errhandler},
-                   {"MPI_Allgather", (void *)&mpi->allgather},
-                   {"MPI_Isend", (void *)&mpi->isend},
-                   {"MPI_Irecv", (void *)&mpi->irecv},
-                   {"MPI_Test", (void *)&mpi->test},
-                   {"MPI_Cancel", (void *)&mpi->cancel},
-{NULL, NULL}};
+                                  {"MPI_Finalized", (void *)&mpi->finalized},
+                                  {"MPI_Init_thread", (void *)&mpi->init_thread},
+                                  {"MPI_Query_thread", (void *)&mpi->query_thread},
+                                  {"MPI_Finalize", (void *)&mpi->finalize},
+                                  {"MPI_Error_string", (void *)&mpi->error_string},
+                                  {"MPI_Comm_dup", (void *)&mpi->comm_dup},
+                                  {"MPI_Comm_free", (void *)&mpi->comm_free},
+                                  {"MPI_Comm_rank", (void *)&mpi->comm_rank},
+                                  {"MPI_Comm_size", (void *)&mpi->comm_size},
+                                  {"MPI_Comm_set_errhandler", (void *)&mpi->comm_set_errhandler},
+                                  {"MPI_Allgather", (void *)&mpi->allgather},
+                                  {"MPI_Isend", (void *)&mpi->isend},
+                                  {"MPI_Irecv", (void *)&mpi->irecv},
+                                  {"MPI_Test", (void *)&mpi->test},
+                                  {"MPI_Cancel", (void *)&mpi->cancel},
+                                  {NULL, NULL}};
   return mla_library_bind_all(RTLD_DEFAULT, functions, error);
 }
 

@@ -1,4 +1,5 @@
-/* The link between processes. Its state is a duplicate communicator that carries only our traffic. */
+/* The link between processes. Its state is a duplicate communicator that carries only our traffic.
+ */
 #ifndef MLA_COMM_MPI_LINK_H
 #define MLA_COMM_MPI_LINK_H
 

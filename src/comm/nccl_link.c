@@ -3,7 +3,6 @@
 #include "base/deadline.h"
 #include "base/library.h"
 
-
 enum { SUCCESS = 0, IN_PROGRESS = 7 };
 enum { UINT8 = 1, INT64 = 4, FLOAT32 = 7, FLOAT64 = 8 };
 enum { SUM = 0, MAX = 2 };
@@ -28,24 +27,25 @@ static struct {
 static bool bind_all(mla_error *error) {
   void *library = mla_library_open((const char *[]){"libnccl.so.2", NULL});
   if (!library)
-    return mla_fail(error, MESHLA_ERROR_UNAVAILABLE,
-                    "several GPUs need NCCL 2.18 or later, and libnccl.so.2 was not found. It comes "
-                    "with JAX's CUDA libraries: pip install 'jax[cuda13]'");
+    return mla_fail(
+        error, MESHLA_ERROR_UNAVAILABLE,
+        "several GPUs need NCCL 2.18 or later, and libnccl.so.2 was not found. It comes "
+        "with JAX's CUDA libraries: pip install 'jax[cuda13]'");
   const mla_symbol functions[] = {{"ncclGetErrorString", (void *)&nccl.error_string},
-                   {"ncclGetUniqueId", (void *)&nccl.get_unique_id},
-                   {"ncclCommInitRank", (void *)&nccl.comm_init_rank},
-                   {"ncclCommSplit", (void *)&nccl.comm_split},
-                   {"ncclCommAbort", (void *)&nccl.comm_abort},
-                   {"ncclCommCount", (void *)&nccl.comm_count},
-                   {"ncclCommUserRank", (void *)&nccl.comm_user_rank},
-                   {"ncclCommGetAsyncError", (void *)&nccl.async_error},
-                   {"ncclGroupStart", (void *)&nccl.group_start},
-                   {"ncclGroupEnd", (void *)&nccl.group_end},
-                   {"ncclBroadcast", (void *)&nccl.broadcast},
-                   {"ncclAllReduce", (void *)&nccl.all_reduce},
-                   {"ncclSend", (void *)&nccl.send},
-                   {"ncclRecv", (void *)&nccl.receive},
-{NULL, NULL}};
+                                  {"ncclGetUniqueId", (void *)&nccl.get_unique_id},
+                                  {"ncclCommInitRank", (void *)&nccl.comm_init_rank},
+                                  {"ncclCommSplit", (void *)&nccl.comm_split},
+                                  {"ncclCommAbort", (void *)&nccl.comm_abort},
+                                  {"ncclCommCount", (void *)&nccl.comm_count},
+                                  {"ncclCommUserRank", (void *)&nccl.comm_user_rank},
+                                  {"ncclCommGetAsyncError", (void *)&nccl.async_error},
+                                  {"ncclGroupStart", (void *)&nccl.group_start},
+                                  {"ncclGroupEnd", (void *)&nccl.group_end},
+                                  {"ncclBroadcast", (void *)&nccl.broadcast},
+                                  {"ncclAllReduce", (void *)&nccl.all_reduce},
+                                  {"ncclSend", (void *)&nccl.send},
+                                  {"ncclRecv", (void *)&nccl.receive},
+                                  {NULL, NULL}};
   return mla_library_bind_all(library, functions, error);
 }
 
@@ -128,10 +128,11 @@ static bool adopt(mla_comm *comm, void *handle) {
                           check(nccl.comm_count(handle, &size), "count the ranks", error)))
     return false;
   return (rank == comm->rank && size == comm->size) ||
-         mla_fail(error, MESHLA_ERROR_TRANSPORT,
-                  "NCCL's communicator has this GPU as rank %d of %d, but the grid as %d of %d. Set "
-                  "MESHLA_NCCL=own to have meshla make its own",
-                  rank, size, comm->rank, comm->size);
+         mla_fail(
+             error, MESHLA_ERROR_TRANSPORT,
+             "NCCL's communicator has this GPU as rank %d of %d, but the grid as %d of %d. Set "
+             "MESHLA_NCCL=own to have meshla make its own",
+             rank, size, comm->rank, comm->size);
 }
 
 bool mla_nccl_connect(mla_nccl_handles handles, mla_grid_comms *comms) {

@@ -85,9 +85,9 @@ static bool receive(const mla_comm *comm, const mla_message *wanted, mla_deadlin
   lock_queue(wanted);
   note->state = DELIVERED;
   announce_and_unlock(q);
-  return fits || mla_fail(comm->device->error, MESHLA_ERROR_TRANSPORT,
-                          "rank %d of the grid is in a different call",
-                          mla_grid_rank(comm, wanted->peer));
+  return fits ||
+         mla_fail(comm->device->error, MESHLA_ERROR_TRANSPORT,
+                  "rank %d of the grid is in a different call", mla_grid_rank(comm, wanted->peer));
 }
 
 /* Either way the receiver no longer knows of the note afterwards. */

@@ -27,8 +27,10 @@ typedef struct mla_device_ops {
   /* Work is ordered after `stream`'s, and close orders that stream's later work after ours. */
   mla_device *(*open)(void *stream, mla_error *error);
   void (*close)(mla_device *device);
-  /* Optional. Makes the back end's own allocations, which are unsafe with messages in flight. */
-  void (*reserve)(mla_device *device, meshla_type type, int64_t tile);
+  /* Readies the back end for tiles of this size (0 for none) and for a workspace, before any
+   * message is in flight. */
+  void (*reserve)(mla_device *device, meshla_type type, int64_t tile, void *workspace,
+                  size_t bytes);
   void *(*allocate)(mla_device *device, size_t bytes);
   void (*release)(mla_device *device, void *memory);
   /* Copies to or from the host, after all earlier work, and waits. Works even after an error. */

@@ -38,8 +38,9 @@ static mla_workspace prepare(mla_device *device, mla_job job, void *memory, size
              "the workspace has %zu bytes and %zu are needed. Was this program compiled with "
              "another version of meshla?",
              bytes, needed[MLA_DEVICE_MEMORY]);
-  if (device->ops->reserve && job.tile > 0)
-    device->ops->reserve(device, job.type, job.tile);
+  if (mla_ok(device->error))
+    device->ops->reserve(device, job.type, job.tile, workspace.base[MLA_DEVICE_MEMORY],
+                         needed[MLA_DEVICE_MEMORY]);
   return workspace;
 }
 

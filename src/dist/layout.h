@@ -33,7 +33,8 @@ typedef enum mla_arrangement {
   MLA_ARRANGEMENT_COUNT
 } mla_arrangement;
 
-/* `padded`, at least `size`, is a multiple of `segments`, which is one of the communicator's size. */
+/* `padded`, at least `size`, is a multiple of `segments`, which is one of the communicator's size.
+ */
 typedef struct mla_blocking {
   int64_t size, padded, segments, tile;
 } mla_blocking;

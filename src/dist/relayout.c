@@ -82,6 +82,15 @@ static void move_strip(const mla_comm *comm, mla_view strip, plan p) {
   }
 }
 
+/* A CPU that moves pieces of contiguous lines, and sends nothing, is fastest within its cache. */
+static int64_t strip_width(const mla_comm *comm, mla_view v, plan p, int64_t widest) {
+  enum { CACHE_BYTES = 1 << 18 };
+  bool narrow = comm->device->ops->host_memory && !v.row_major && p.count > 0;
+  for (int64_t i = 0; i < p.count; i++)
+    narrow &= p.runs[i].from_owner == p.runs[i].to_owner;
+  return narrow ? mla_min(widest, 1 + CACHE_BYTES / (v.rows * mla_type_bytes(v.type))) : widest;
+}
+
 static bool is_same(const mla_layout *a, const mla_layout *b) {
   bool same = a->count == b->count;
   for (int64_t k = 0; k < a->count && same; k++)
@@ -107,8 +116,9 @@ void mla_relayout_rows(mla_view v, const mla_layout *from, const mla_layout *to,
 
   p.count = list_runs(sort_tiles(from, sorted), from->count, sort_tiles(to, sorted + from->count),
                       comm->rank, p.runs);
-  for (int64_t left = 0; left < v.cols; left += width)
-    move_strip(comm, mla_cols(v, left, mla_min(width, v.cols - left)), p);
+  const int64_t step = strip_width(comm, v, p, width);
+  for (int64_t left = 0; left < v.cols; left += step)
+    move_strip(comm, mla_cols(v, left, mla_min(step, v.cols - left)), p);
 }
 
 mla_matrix mla_relayout(mla_matrix a, const mla_layout *rows, const mla_layout *cols,

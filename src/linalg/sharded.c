@@ -18,21 +18,22 @@ static bool within(int64_t value, int64_t lowest, int64_t highest) {
 
 bool mla_sharded_check(mla_sharded_problem p, mla_error *error) {
   const int64_t most = INT32_MAX - 1;
-  const bool valid =
-      within(p.routine, 0, MLA_SHARDED_ROUTINE_COUNT - 1) && within(p.type, 0, MLA_TYPE_COUNT - 1) &&
-      within(p.grid_rows, 1, most) && within(p.grid_cols, 1, most / p.grid_rows) &&
-      within(p.size, 0, most) && within(p.padded, p.size, most) && p.padded % segments(p) == 0 &&
-      within(p.tile, 1, most) && within(p.source, MLA_FULL, MLA_AVERAGE) &&
-      within(p.local_sides, 0, most);
-  return valid || mla_fail(error, MESHLA_ERROR_ARGUMENT,
-                           "the call's description is not valid. Each dimension must be below 2^31");
+  const bool valid = within(p.routine, 0, MLA_SHARDED_ROUTINE_COUNT - 1) &&
+                     within(p.type, 0, MLA_TYPE_COUNT - 1) && within(p.grid_rows, 1, most) &&
+                     within(p.grid_cols, 1, most / p.grid_rows) && within(p.size, 0, most) &&
+                     within(p.padded, p.size, most) && p.padded % segments(p) == 0 &&
+                     within(p.tile, 1, most) && within(p.source, MLA_FULL, MLA_AVERAGE) &&
+                     within(p.local_sides, 0, most);
+  return valid ||
+         mla_fail(error, MESHLA_ERROR_ARGUMENT,
+                  "the call's description is not valid. Each dimension must be below 2^31");
 }
 
 static mla_matrix matrix(const mla_sharded_call *call, mla_arrangement arrangement) {
   const mla_sharded_problem p = call->problem;
   const mla_layout *rows = &call->rows[arrangement], *cols = &call->cols[arrangement];
-  const mla_view block = mla_dense(call->a, (meshla_type)p.type, p.padded / p.grid_rows,
-                                   p.padded / p.grid_cols, true);
+  const mla_view block =
+      mla_dense(call->a, (meshla_type)p.type, p.padded / p.grid_rows, p.padded / p.grid_cols, true);
   return (mla_matrix){mla_block(block, 0, 0, mla_extent(rows), mla_extent(cols)), rows, cols};
 }
 

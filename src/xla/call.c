@@ -6,7 +6,8 @@
 /* XLA accepts versions from an old one up to its own, and a wrong answer silently breaks its whole
  * back end. The runtimes that do not say which they have accept only the oldest. */
 static void describe(const xla_api *api, xla_metadata *metadata) {
-  const int64_t minor = api ? mla_min(api->version.minor, XLA_NEWEST_TESTED_MINOR) : XLA_OLDEST_MINOR;
+  const int64_t minor =
+      api ? mla_min(api->version.minor, XLA_NEWEST_TESTED_MINOR) : XLA_OLDEST_MINOR;
   metadata->version = (xla_version){{sizeof(xla_version), NULL}, 0, (int)minor};
   metadata->traits = 0;
 }

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* Below this many multiply-adds an update takes no longer than starting a thread. */
 static const int64_t smallest_background_update = 1 << 21;
@@ -58,6 +59,15 @@ static void *allocate(mla_device *device, size_t bytes) {
 static void release(mla_device *device, void *memory) {
   (void)device;
   free(memory);
+}
+
+/* Each call's workspace is fresh memory, which costs far less to fault in as huge pages. */
+static void reserve(mla_device *device, meshla_type type, int64_t tile, void *workspace,
+                    size_t bytes) {
+  (void)device, (void)type, (void)tile;
+  const size_t huge_page = (size_t)1 << 21, skip = -(uintptr_t)workspace % huge_page;
+  if (bytes >= skip + huge_page)
+    madvise((char *)workspace + skip, (bytes - skip) / huge_page * huge_page, MADV_HUGEPAGE);
 }
 
 static mla_device *open_device(void *stream, mla_error *error) {
@@ -142,6 +152,7 @@ const mla_device_ops mla_cpu_ops = {
     .cholesky_bytes = cholesky_bytes,
     .open = open_device,
     .close = close_device,
+    .reserve = reserve,
     .allocate = allocate,
     .release = release,
     .transfer = transfer,

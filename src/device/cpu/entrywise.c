@@ -73,18 +73,18 @@ void mla_cpu_accumulate(meshla_type type, const void *from, void *into, int64_t 
               mla_dense(into, type, 1, count, true));
 }
 
-/* Tests exponent bits a word at a time, which vectorises where isfinite does not. */
+/* Adding one to an exponent of all ones carries into the sign. That vectorises; isfinite does not.
+ */
 static bool all_finite(const char *data, bool single, int64_t count) {
-  const uint32_t exponent = single ? 0x7f800000 : 0x7ff00000;
-  const uint32_t low_word_exponent = single ? exponent : 0;
-  const int64_t words = single ? count : 2 * count;
-  uint32_t bad = 0;
-  for (int64_t i = 0; i < words; i++) {
-    uint32_t word = 0;
-    memcpy(&word, data + i * 4, sizeof word);
-    bad |= (word & (i & 1 ? exponent : low_word_exponent)) == exponent;
+  const uint64_t exponents = single ? 0x7f8000007f800000 : 0x7ff0000000000000;
+  const uint64_t ones = single ? 0x0080000000800000 : 0x0010000000000000;
+  uint64_t carries = 0;
+  for (int64_t i = 0; i < (single ? count / 2 : count); i++) {
+    uint64_t word = 0;
+    memcpy(&word, data + i * 8, sizeof word);
+    carries |= (word & exponents) + ones;
   }
-  return !bad;
+  return !(carries & (exponents + ones)) && isfinite(load(data, single, count - 1));
 }
 
 static void note_failure(mla_verdict *verdict, int64_t step, int64_t row) {

@@ -143,10 +143,10 @@ static void gemm(void *context, const mla_blas_call *call) {
 
 static void gemv(void *context, const mla_blas_call *call) {
   (void)context;
-  ((gemv_function *)routines[GEMV][call->type])(
-      op(call->a), INTEGER(call->m), INTEGER(call->n), &call->alpha, call->a.data,
-      INTEGER(call->a.ld), call->b.data, INTEGER(call->b.ld), &call->beta, call->c.data,
-      INTEGER(call->c.ld), 1);
+  ((gemv_function *)routines[GEMV][call->type])(op(call->a), INTEGER(call->m), INTEGER(call->n),
+                                                &call->alpha, call->a.data, INTEGER(call->a.ld),
+                                                call->b.data, INTEGER(call->b.ld), &call->beta,
+                                                call->c.data, INTEGER(call->c.ld), 1);
 }
 
 static void herk(void *context, const mla_blas_call *call) {

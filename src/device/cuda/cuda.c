@@ -50,8 +50,8 @@ static void destroy(cuda_device *cuda) {
 
 static bool create_lane(cuda_device *cuda, int lane, int priority, mla_error *error) {
   cuda->vendors[lane].error = error;
-  return check(error,
-               cudaStreamCreateWithPriority(&cuda->streams[lane], cudaStreamNonBlocking, priority)) &&
+  return check(error, cudaStreamCreateWithPriority(&cuda->streams[lane], cudaStreamNonBlocking,
+                                                   priority)) &&
          check(error, cudaEventCreateWithFlags(&cuda->events[lane], cudaEventDisableTiming)) &&
          mla_vendor_create(&cuda->vendors[lane], cuda->streams[lane], lane == MLA_FOREGROUND);
 }
@@ -144,8 +144,11 @@ static void join_lanes(mla_device *device) {
     check(device->error, cudaStreamWaitEvent(cuda->streams[lane], cuda->events[1 - lane], 0));
 }
 
-static void reserve(mla_device *device, meshla_type type, int64_t tile) {
-  mla_vendor_reserve(&((cuda_device *)device)->vendors[MLA_FOREGROUND], type, tile);
+static void reserve(mla_device *device, meshla_type type, int64_t tile, void *workspace,
+                    size_t bytes) {
+  (void)workspace, (void)bytes;
+  if (tile > 0)
+    mla_vendor_reserve(&((cuda_device *)device)->vendors[MLA_FOREGROUND], type, tile);
 }
 
 static void *allocate(mla_device *device, size_t bytes) {
@@ -176,7 +179,8 @@ static bool drain(mla_device *device) {
 
 static bool transfer(mla_device *device, void *to, const void *from, size_t bytes) {
   return drain(device) &&
-         check(device->error, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, device->stream)) &&
+         check(device->error,
+               cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, device->stream)) &&
          check(device->error, cudaStreamSynchronize(device->stream));
 }
 

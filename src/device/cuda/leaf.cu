@@ -1,4 +1,5 @@
-// X U = B for a narrow triangle, by substitution: no inverse, so no loss on an ill-conditioned tile.
+// X U = B for a narrow triangle, by substitution: no inverse, so no loss on an ill-conditioned
+// tile.
 //
 // With U = D V and V unit triangular, solve Y V = B, and then X = Y D^-1. A warp keeps a few rows
 // in registers, one column to a lane, and passes each finished column around by shuffle.

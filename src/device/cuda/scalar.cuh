@@ -51,7 +51,8 @@ template <class R> __device__ Complex<R> operator/(Complex<R> x, R a) {
 template <class R> __device__ R subtract_product(R c, R a, R b) {
   return c - a * b;
 }
-template <class R> __device__ Complex<R> subtract_product(Complex<R> c, Complex<R> a, Complex<R> b) {
+template <class R>
+__device__ Complex<R> subtract_product(Complex<R> c, Complex<R> a, Complex<R> b) {
   return {c.re - a.re * b.re + a.im * b.im, c.im - a.re * b.im - a.im * b.re};
 }
 

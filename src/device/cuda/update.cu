@@ -1,20 +1,16 @@
 // Cuts a staircase into bands and thread blocks, and launches the update kernel that suits the GPU.
 #include "device/cuda/update.cuh"
-#include <stdlib.h>
 
 using namespace mla;
 
 namespace {
 
-int tune(const char *n, int d) { const char *t = getenv(n); return t ? atoi(t) : d; }
-#define band_width tune("T_BAND", 16)
-//constexpr int band_width = 16; // in blocks
+constexpr int band_width = 16; // in blocks
 
 // A thread block that takes several blocks of C loads the next while it finishes the last. But
 // stream priority does not pre-empt, so the panel and NCCL wait for thread blocks to end, and the
 // last wave leaves multiprocessors idle. Hence a bound on its work, and on the number of waves.
-#define most_depth_blocks tune("T_DEPTH", 64)
-constexpr int fewest_waves = 8;
+constexpr int most_depth_blocks = 32, fewest_waves = 8;
 
 int blocks_in_a_column(const Update &u, mla_updater updater, const mla_strip *strips,
                        int64_t count) {

@@ -92,8 +92,8 @@ __device__ inline void subtract_block(const Update &u, const Assignment &mine, i
     float *row = address(u, i, left);
     const int64_t group_step = (8 >> u.complex) * u.col_step;
     const int64_t pair_step = u.complex ? 1 : u.col_step;
-    const bool whole = begin <= block_left && block_left + block_cols <= end &&
-                       group_step == 8 && reinterpret_cast<uintptr_t>(row) % sizeof(float2) == 0;
+    const bool whole = begin <= block_left && block_left + block_cols <= end && group_step == 8 &&
+                       reinterpret_cast<uintptr_t>(row) % sizeof(float2) == 0;
     const auto inside = [&](int j) { return begin <= j && j < end; };
 
     float2 c[groups];

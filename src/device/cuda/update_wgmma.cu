@@ -1,6 +1,6 @@
-// The update on Hopper. One warp streams packed blocks into shared memory with the bulk copy engine.
-// Two warpgroups each multiply 64 rows, and while one adds up its partial sums the other has the
-// tensor cores.
+// The update on Hopper. One warp streams packed blocks into shared memory with the bulk copy
+// engine. Two warpgroups each multiply 64 rows, and while one adds up its partial sums the other
+// has the tensor cores.
 #include "device/cuda/update.cuh"
 
 using namespace mla;
@@ -26,9 +26,10 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
   __device__ void arrive_expecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-                 "r"(bytes)
-                 : "memory");
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+        "r"(bytes)
+        : "memory");
   }
   __device__ void wait(int parity) {
     asm volatile("{ .reg .pred done;\n"

@@ -67,10 +67,15 @@ static bool bind_all(mla_error *error) {
       return false;
   }
   const mla_symbol blas[] = {{"cublasCreate_v2", (void *)&api.blas.create},
- {"cublasSetStream_v2", (void *)&api.blas.set_stream}, {"cublasDestroy_v2", (void *)&api.blas.destroy}, {NULL, NULL}};
+                             {"cublasSetStream_v2", (void *)&api.blas.set_stream},
+                             {"cublasDestroy_v2", (void *)&api.blas.destroy},
+                             {NULL, NULL}};
   const mla_symbol solver[] = {{"cusolverDnCreate", (void *)&api.solver.create},
- {"cusolverDnSetStream", (void *)&api.solver.set_stream}, {"cusolverDnDestroy", (void *)&api.solver.destroy},
- {"cusolverDnXpotrf_bufferSize", (void *)&api.potrf_bytes}, {"cusolverDnXpotrf", (void *)&api.potrf}, {NULL, NULL}};
+                               {"cusolverDnSetStream", (void *)&api.solver.set_stream},
+                               {"cusolverDnDestroy", (void *)&api.solver.destroy},
+                               {"cusolverDnXpotrf_bufferSize", (void *)&api.potrf_bytes},
+                               {"cusolverDnXpotrf", (void *)&api.potrf},
+                               {NULL, NULL}};
   return mla_library_bind_all(cublas, blas, error) && mla_library_bind_all(cusolver, solver, error);
 }
 

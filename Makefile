@@ -1,0 +1,53 @@
+# demo, test and lint set up what they need under build/. test-gpu uses your own Python and JAX.
+PYTHON ?= python3
+VENV := build/venv
+BIN := $(CURDIR)/$(VENV)/bin
+PIP_FLAGS := --quiet --disable-pip-version-check
+
+C_FILES := $(shell find include src tests examples benchmarks -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+SOURCES := $(filter include/% src/%,$(C_FILES)) $(wildcard cmake/* python/meshla/*.py) \
+	CMakeLists.txt pyproject.toml
+
+.PHONY: demo test test-gpu lint format wheel clean
+
+demo: $(VENV)/demo.stamp
+	$(BIN)/python examples/gaussian_process.py build/co2.png
+
+test: $(VENV)/test.stamp
+	PATH="$(BIN):$$PATH" JAX_PLATFORMS=cpu $(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+# Needs JAX with CUDA, nvcc, CMake, Open MPI, pytest, pytest-timeout and scikit-build-core.
+test-gpu:
+	$(PYTHON) -m pip install $(PIP_FLAGS) --no-build-isolation --no-deps --upgrade \
+		--target build/gpu -C build-dir=build/gpu-objects -C cmake.define.MESHLA_CUDA=ON .
+	PYTHONPATH="$(CURDIR)/build/gpu" JAX_PLATFORMS=cuda $(PYTHON) -m pytest -m "not slow" $(PYTEST_FLAGS)
+
+lint: $(VENV)/lint.stamp
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	PATH="$(BIN):$$PATH" .ci/clang-tidy $(filter %.c %.cu,$(C_FILES))
+
+format: $(VENV)/lint.stamp
+	$(BIN)/clang-format -i $(C_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+wheel: build/wheel.stamp
+
+clean:
+	rm -rf build
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+build/wheel.stamp: $(SOURCES) $(VENV)/pyvenv.cfg
+	rm -rf build/wheel
+	$(BIN)/python -m pip wheel $(PIP_FLAGS) --no-deps --wheel-dir build/wheel .
+	$(BIN)/python -m pip install $(PIP_FLAGS) --no-deps --force-reinstall build/wheel/*.whl
+	touch $@
+
+$(VENV)/%.stamp: build/wheel.stamp
+	$(BIN)/python -m pip install $(PIP_FLAGS) "$$(ls build/wheel/*.whl)[$*]"
+	touch $@

@@ -1,0 +1,32 @@
+/* Runs test bodies on threads as ranks, with the matrices on the CPU or on one GPU. */
+#ifndef TEST_HARNESS_H
+#define TEST_HARNESS_H
+
+#include "api/handles.h"
+
+typedef struct test_rank {
+  int rank, rows, cols; /* the grid's shape */
+  meshla_comm *comm;
+  meshla_grid *grid;
+  const void *arguments;
+} test_rank;
+
+extern meshla_device_kind test_device;
+
+void run_ranks(int rows, int cols, meshla_grid_order order, void (*body)(const test_rank *),
+               const void *arguments);
+
+/* Returns the condition, so that a test can stop. */
+bool check(bool condition, const char *text, const char *file, int line);
+#define CHECK(condition) check(condition, #condition, __FILE__, __LINE__)
+#define CHECK_OK(call) CHECK((call) == MESHLA_SUCCESS)
+
+/* A copy in the device's memory, and the way back, which frees it. */
+void *to_device(const void *host, size_t bytes);
+void from_device(void *host, void *memory, size_t bytes);
+
+void test_block_cyclic(void);
+void test_sharded(void);
+void test_faults(void);
+
+#endif

@@ -1,0 +1,76 @@
+"""Runs programs under an MPI launcher, with all traffic on this machine."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+MPIS = ["openmpi", "mpich"]
+
+_OPTIONS = {
+    "openmpi": (
+        "--allow-run-as-root --oversubscribe --bind-to none "
+        "--mca btl self,vader --mca oob_tcp_if_include lo"
+    ),
+    "mpich": "-launcher fork -localhost 127.0.0.1 -genv UCX_TLS self,sm",
+}
+_SIGNATURES = {"openmpi": "Open MPI", "mpich": "HYDRA"}
+
+
+def skip_outside_ci(reason):
+    if os.environ.get("TEST_REQUIRE_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def find(mpi, tool):
+    """Debian names each MPI's tools apart; elsewhere the plain names may belong to this one."""
+    path = shutil.which(f"{tool}.{mpi}")
+    if not path and shutil.which("mpirun"):
+        version = subprocess.run(["mpirun", "--version"], capture_output=True, text=True).stdout
+        path = shutil.which(tool) if _SIGNATURES[mpi] in version else None
+    return path or skip_outside_ci(f"{mpi}'s {tool} is not installed")
+
+
+def _private_network():
+    """Launchers listen on every interface, so where possible they get only a loopback one."""
+    prefix = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    usable = shutil.which("unshare") and not subprocess.call(
+        [*prefix, "sh", "-c", 'getent hosts "$(hostname)" | grep -q ^127'],
+        stderr=subprocess.DEVNULL,
+    )
+    return prefix if usable else []
+
+
+def run(*command, timeout=500, **variables):
+    """The exit status and output. Ends the whole job if it hangs."""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | variables
+    with subprocess.Popen(
+        list(map(str, command)),
+        cwd=ROOT,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            output = process.communicate(timeout=timeout)[0]
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGTERM)
+            pytest.fail(f"still running after {timeout} s:\n{process.communicate()[0]}")
+    return process.returncode, output
+
+
+def succeed(*command, **variables):
+    status, output = run(*command, **variables)
+    assert status == 0, output
+    return output
+
+
+def mpirun(mpi, ranks):
+    return [*_private_network(), find(mpi, "mpirun"), *_OPTIONS[mpi].split(), "-n", ranks]

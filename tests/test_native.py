@@ -1,0 +1,108 @@
+"""The C library: its own tests under sanitizers, its installation, and its view of XLA's FFI."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import jax
+import jaxlib
+import meshla
+import pytest
+from launch import MPIS, ROOT, find, mpirun, skip_outside_ci, succeed
+from scipy.linalg import cython_lapack
+
+pytestmark = pytest.mark.one_process
+COMPILER = os.environ.get("CC", "cc")
+LIBRARY = Path(meshla.__file__).with_name("libmeshla.so")
+
+
+def build(name, *options):
+    folder = ROOT / "build" / name
+    succeed("cmake", "-S", ROOT, "-B", folder, "-DMESHLA_TESTS=ON", *options)
+    succeed("cmake", "--build", folder, "--parallel", os.cpu_count())
+    return folder
+
+
+def scipy_lapack():
+    """The C tests borrow SciPy's OpenBLAS, so that they need none from the system."""
+    loaded = re.findall(r"=> (\S*libscipy_openblas\S*)", succeed("ldd", cython_lapack.__file__))
+    return loaded[:1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+def test_core_under_sanitizers(sanitizer):
+    folder = build(sanitizer.split(",")[0], f"-DMESHLA_SANITIZE={sanitizer}", "-DMESHLA_CUDA=OFF")
+    # Older sanitizer runtimes crash when the kernel randomises addresses widely.
+    output = succeed("setarch", "-R", folder / "tests/c/test_core", "cpu", *scipy_lapack())
+    assert " 0 failed" in output
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+def test_threads_as_ranks_on_one_gpu():
+    folder = build("cuda", "-DMESHLA_CUDA=ON")
+    libraries = re.findall(r"(/\S+)/libcu(?:blas|solver)\.so", Path("/proc/self/maps").read_text())
+    path = ":".join([*set(libraries), os.environ.get("LD_LIBRARY_PATH", "")])
+    assert " 0 failed" in succeed(folder / "tests/c/test_core", "cuda", LD_LIBRARY_PATH=path)
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    succeed("cmake", "--install", build("plain", "-DMESHLA_CUDA=OFF"), "--prefix", folder)
+    return folder
+
+
+def check_example(mpi, program):
+    output = succeed(*mpirun(mpi, 4), "sh", "-c", f"{program} || echo status $?")
+    if "found no BLAS" in output:
+        skip_outside_ci("the system has no LAPACK")
+    assert "status" not in output
+    assert float(re.search(r"2 x 2 grid, largest error (\S+)", output)[1]) < 1e-13
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mpi", MPIS)
+def test_example_with_pkg_config(mpi, prefix, tmp_path):
+    if not shutil.which("pkg-config"):
+        skip_outside_ci("pkg-config is not installed")
+    (description,) = prefix.glob("**/meshla.pc")
+    flags = succeed("pkg-config", "--cflags", "--libs", description).split()
+    source, program = ROOT / "examples/c/block_cyclic.c", tmp_path / "example"
+    run_path = f"-Wl,-rpath,{description.parents[1]}"
+    succeed(find(mpi, "mpicc"), source, "-o", program, *flags, "-lm", run_path)
+    check_example(mpi, program)
+
+
+@pytest.mark.slow
+def test_example_with_cmake(prefix, tmp_path):
+    options = f"-DCMAKE_PREFIX_PATH={prefix}", f"-DMPI_C_COMPILER={find('mpich', 'mpicc')}"
+    succeed("cmake", "-S", ROOT / "examples/c", "-B", tmp_path, *options)
+    succeed("cmake", "--build", tmp_path)
+    check_example("mpich", tmp_path / "block_cyclic")
+
+
+def test_exports_are_the_header_and_are_versioned():
+    header = (ROOT / "include/meshla/meshla.h").read_text()
+    declared = re.findall(r"^MESHLA_API [^(]*?(\w+)\(", header, re.MULTILINE)
+    exported = re.findall(r" [B-Z] (\S+)", succeed("nm", "-D", "--defined-only", LIBRARY))
+    public = [name for name in exported if not name.endswith("@@MESHLA_PRIVATE")]
+    assert sorted(re.sub(r"@@MESHLA_[\d.]+$", "()", name) for name in public) == sorted(
+        f"{name}()" for name in declared
+    )
+
+
+def test_links_only_to_the_c_library():
+    needed = set(re.findall(r"NEEDED.*\[(\w+)", succeed("readelf", "-d", LIBRARY)))
+    assert {"libc"} <= needed <= {"libc", "libm", "libdl", "librt", "libpthread", "ld"}
+
+
+def test_versions_agree():
+    assert f'version = "{meshla.__version__}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_xla_structures_match_this_jaxlib():
+    include = Path(jaxlib.__file__).with_name("include")
+    flags = "-fsyntax-only", f"-I{ROOT / 'src'}", "-isystem", include
+    assert succeed(COMPILER, *flags, ROOT / "tests/c/xla_abi.c") == ""
