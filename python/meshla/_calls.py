@@ -20,6 +20,7 @@ _MEMBER_WORDS, _ID_WORDS = 3, 32
 _WORKSPACE_ROW = 256
 
 Arrays = tuple[jax.Array, ...]
+Result = tuple[tuple[int, ...], Any]
 
 
 def borrows_nccl() -> bool:
@@ -32,7 +33,7 @@ def borrows_nccl() -> bool:
 def _call(
     name: str,
     device: Device,
-    results: Sequence[tuple[tuple[int, ...], Any]],
+    results: Sequence[Result],
     operands: Arrays,
     aliases: dict[int, int] | None = None,
     **attributes: Any,
@@ -75,12 +76,13 @@ def _roster(grid: Grid, device: Device, rank: jax.Array, borrow: bool) -> jax.Ar
 
 
 def run(grid: Grid, problem: Problem, borrow: bool, *blocks: jax.Array) -> Arrays:
-    """Factors (a) to (a, info, log determinant), or solves (b, l) to (x,), in the first's memory."""
+    """Factors (a) to (a, info, log determinant), or solves (b, l) to (x,), in place."""
     alone = grid.count(grid.axes) == 1
     rank = _rank(grid)
     varying = frozenset().union(*map(_compat.varying_axes, (rank, *blocks)))
     rank, target, *rest = (_compat.vary(x, varying) for x in (rank, *blocks))
-    findings = [] if rest else [((), jnp.int32), ((), jnp.finfo(target.dtype).dtype)]
+    real = jnp.finfo(target.dtype).dtype
+    findings: list[Result] = [] if rest else [((), jnp.int32), ((), real)]
 
     def compute(device: Device, rank: jax.Array, target: jax.Array) -> Arrays:
         rows = _native.workspace_bytes(device, problem) // _WORKSPACE_ROW + 1

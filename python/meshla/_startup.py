@@ -59,7 +59,7 @@ def _start_mpi(launcher: _Launcher) -> tuple[int, int]:
     if size.value != expected:
         raise RuntimeError(
             f"{launcher.name} started {expected} processes, but the MPI library sees {size.value}, "
-            "so they belong to different MPIs. Set MESHLA_MPI_LIBRARY to the launcher's own library."
+            "so they belong to different MPIs. Set MESHLA_MPI_LIBRARY to the launcher's library."
         )
     atexit.register(_stop_mpi)
     return rank.value, size.value
@@ -106,9 +106,10 @@ def _own_gpus(local_rank: int, local_size: int, gpus: int) -> list[int] | None:
 
 def _bypass_proxy(host: str) -> None:
     """gRPC would send the connection to JAX's coordinator through a web proxy, and hang."""
-    if any(name in os.environ for name in ("grpc_proxy", "https_proxy", "http_proxy")):
-        exempt = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy"))
-        os.environ["no_grpc_proxy"] = f"{exempt},{host}" if exempt else host
+    if any(proxy in os.environ for proxy in ("grpc_proxy", "https_proxy", "http_proxy")):
+        name = "no_grpc_proxy"
+        exempt = os.environ.get(name, os.environ.get("no_proxy"))
+        os.environ[name] = f"{exempt},{host}" if exempt else host
 
 
 @functools.cache

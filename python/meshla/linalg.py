@@ -65,8 +65,8 @@ def solve(
     if assume_a not in ("pos", "positive definite"):
         kind = NotImplementedError if assume_a in ("gen", "sym", "her") else ValueError
         raise kind(
-            f"assume_a={assume_a!r} is not available: meshla solves only Hermitian positive-definite "
-            "systems so far. Pass assume_a='pos' if yours is one."
+            f"assume_a={assume_a!r} is not available: meshla solves only Hermitian "
+            "positive-definite systems so far. Pass assume_a='pos' if yours is one."
         )
     matrix, sides = _operands.as_operand(a, "a"), _operands.as_operand(b, "b")
     overwrite = overwrite_a and matrix is not sides

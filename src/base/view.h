@@ -69,9 +69,12 @@ static inline bool mla_is_dense(mla_view v) {
   return v.stride == (v.row_major ? v.cols : v.rows);
 }
 
+static inline char *mla_entry(mla_view v, int64_t row, int64_t col) {
+  return v.data + (row * mla_row_step(v) + col * mla_col_step(v)) * mla_type_bytes(v.type);
+}
+
 static inline mla_view mla_block(mla_view v, int64_t row, int64_t col, int64_t rows, int64_t cols) {
-  const int64_t offset = row * mla_row_step(v) + col * mla_col_step(v);
-  v.data = v.data && rows > 0 && cols > 0 ? v.data + offset * mla_type_bytes(v.type) : NULL;
+  v.data = v.data && rows > 0 && cols > 0 ? mla_entry(v, row, col) : NULL;
   v.rows = rows;
   v.cols = cols;
   return v;

@@ -29,7 +29,8 @@ static bool borrow(mla_call *call, const xla_collectives *collectives, mla_integ
     groups[i] = (xla_group){ids.values + i * size, (size_t)size};
   const bool asking = call->frame->stage == XLA_STAGE_PREPARE;
   xla_communicator_arguments arguments = {
-      .head = {asking ? offsetof(xla_communicator_arguments, communicator) : sizeof arguments},
+      .head = {asking ? offsetof(xla_communicator_arguments, communicator) : sizeof arguments,
+               NULL},
       .group_mode = XLA_FLATTENED_ID,
       .groups = groups,
       .group_count = (size_t)count};

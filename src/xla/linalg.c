@@ -28,10 +28,9 @@ static bool bind_buffers(mla_call *call, mla_sharded_call *to) {
   if (!mla_expect_buffers(call, factors ? 2 : 3, factors ? 4 : 2))
     return false;
   const xla_buffer *result = mla_result(call, 0), *a = factors ? result : mla_operand(call, 2);
-  const int64_t rows = p.padded / p.grid_rows;
   if (result->data != mla_operand(call, 1)->data ||
-      mla_element_count(a) != rows * (p.padded / p.grid_cols) ||
-      (!factors && mla_element_count(result) != rows * p.local_sides))
+      mla_element_count(a) * p.grid_rows * p.grid_cols != p.padded * p.padded ||
+      (!factors && mla_element_count(result) * p.grid_rows != p.padded * p.local_sides))
     return mla_malformed(call);
   to->a = a->data;
   if (factors) {

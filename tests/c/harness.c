@@ -94,6 +94,7 @@ int main(int argc, char **argv) {
   test_device = argc > 1 && strcmp(argv[1], "cuda") == 0 ? MESHLA_CUDA : MESHLA_CPU;
   setenv("MESHLA_TIMEOUT", "60", 1);
   if (argc > 2) {
+    /* NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the caller chooses the library */
     scipy_openblas = dlopen(argv[2], RTLD_NOW);
     if (!CHECK(scipy_openblas != NULL) || !CHECK_OK(meshla_private_use_lapack(find_in_scipy)))
       return 2;

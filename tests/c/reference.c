@@ -60,7 +60,7 @@ mla_view make_matrix(meshla_type type, int64_t rows, int64_t cols, bool row_majo
 }
 
 double complex get(mla_view v, int64_t i, int64_t j) {
-  const void *at = mla_block(v, i, j, 1, 1).data;
+  const void *at = mla_entry(v, i, j);
   if (mla_is_complex(v.type))
     return mla_is_single(v.type) ? *(const float complex *)at : *(const double complex *)at;
   return mla_is_single(v.type) ? *(const float *)at : *(const double *)at;
@@ -68,6 +68,6 @@ double complex get(mla_view v, int64_t i, int64_t j) {
 
 void set(mla_view v, int64_t i, int64_t j, double complex value) {
   const float complex narrow = (float complex)value;
-  memcpy(v.data + (i * mla_row_step(v) + j * mla_col_step(v)) * mla_type_bytes(v.type),
-         mla_is_single(v.type) ? (const void *)&narrow : &value, (size_t)mla_type_bytes(v.type));
+  memcpy(mla_entry(v, i, j), mla_is_single(v.type) ? (const void *)&narrow : &value,
+         (size_t)mla_type_bytes(v.type));
 }

@@ -3,9 +3,10 @@
 
 #include <xla/ffi/api/c_api.h>
 
+#define BYTES(type, field) sizeof(__typeof__(((type *)0)->field)[1])
 #define SAME(ours, our_field, theirs, their_field)                                                 \
   _Static_assert(offsetof(ours, our_field) == offsetof(theirs, their_field) &&                     \
-                     sizeof(((ours *)0)->our_field) == sizeof(((theirs *)0)->their_field),         \
+                     BYTES(ours, our_field) == BYTES(theirs, their_field),                         \
                  #ours "." #our_field)
 #define EQUAL(ours, theirs) _Static_assert((int)(ours) == (int)(theirs), #ours)
 

@@ -100,7 +100,7 @@ void mla_cpu_check_finite(mla_device *device, mla_view a, int64_t row, int64_t c
   const bool single = mla_is_single(a.type);
   const int64_t reals = reals_per_entry(a.type);
   for (int64_t i = 0; i < a.rows; i++) {
-    const char *line = mla_rows(a, i, 1).data;
+    const char *line = mla_entry(a, i, 0);
     if (all_finite(line, single, a.cols * reals))
       continue;
     int64_t j = 0;
@@ -113,7 +113,7 @@ void mla_cpu_check_finite(mla_device *device, mla_view a, int64_t row, int64_t c
 /* Not every LAPACK notices a NaN, so the pivots are looked at whatever its info says. */
 void mla_cpu_check_pivots(mla_view l, int64_t info, mla_pivot_place place, mla_verdict *verdict) {
   for (int64_t i = 0; i < l.rows; i++) {
-    const double pivot = load(mla_block(l, i, i, 1, 1).data, mla_is_single(l.type), 0);
+    const double pivot = load(mla_entry(l, i, i), mla_is_single(l.type), 0);
     if (i + 1 == info || !(pivot > 0 && isfinite(pivot))) {
       note_failure(verdict, place.step, place.row + i);
       return;
@@ -133,6 +133,6 @@ void mla_cpu_conclude(mla_device *device, const mla_verdict *verdict, mla_view a
   a = a.row_major ? a : mla_transpose(a);
   for (int64_t i = 0; i < a.rows; i++) {
     for (int64_t j = 0; j < a.cols * reals_per_entry(a.type); j++)
-      store(mla_rows(a, i, 1).data, single, j, NAN);
+      store(mla_entry(a, i, 0), single, j, NAN);
   }
 }

@@ -21,13 +21,33 @@ template <class T> __device__ T &entry(T *v, int i, int j) {
   return v[i * width<T> + ((i + j) & (width<T> - 1))];
 }
 
-// V's strict upper triangle, with zeros elsewhere.
+// U's strict upper triangle, with zeros elsewhere.
 template <class T> __device__ void load_triangle(Matrix<T> u, bool conjugate, T *v) {
 #pragma unroll 8
   for (int index = static_cast<int>(threadIdx.x); index < width<T> * width<T>; index += threads) {
     const int slow = index / width<T>, fast = index % width<T>;
     const int i = u.col_step == 1 ? slow : fast, j = u.col_step == 1 ? fast : slow;
     entry(v, i, j) = i < j && j < u.cols ? conjugate_if(conjugate, u(i, j)) : T{};
+  }
+  __syncthreads();
+}
+
+template <class T, int groups>
+__device__ void divide_rows(T *v, const Real<T> (&diagonal)[groups]) {
+  const int lane = static_cast<int>(threadIdx.x % warp_size);
+  const int warp = static_cast<int>(threadIdx.x / warp_size);
+#pragma unroll
+  for (int g = 0; g < groups; g++) {
+#pragma unroll
+    for (int k = warp; k < warp_size; k += warps) {
+      const Real<T> pivot = from_lane(diagonal[g], k);
+#pragma unroll
+      for (int h = g; h < groups; h++) {
+        T &value = entry(v, g * warp_size + k, h * warp_size + lane);
+        if (h > g || lane > k)
+          value = value / pivot;
+      }
+    }
   }
   __syncthreads();
 }
@@ -52,20 +72,7 @@ __global__ void __launch_bounds__(threads) solve_leaf(Matrix<T> u, bool conjugat
       y[r][g] = top + r < b.rows && j < b.cols ? b(top + r, j) : T{};
   }
   load_triangle(u, conjugate, v);
-#pragma unroll
-  for (int g = 0; g < groups; g++) {
-#pragma unroll
-    for (int k = warp; k < warp_size; k += warps) {
-      const Real<T> pivot = from_lane(diagonal[g], k);
-#pragma unroll
-      for (int h = g; h < groups; h++) {
-        T &value = entry(v, g * warp_size + k, h * warp_size + lane);
-        if (h > g || lane > k)
-          value = value / pivot;
-      }
-    }
-  }
-  __syncthreads();
+  divide_rows(v, diagonal);
 
 #pragma unroll
   for (int g = 0; g < groups; g++) {

@@ -74,12 +74,55 @@ __device__ inline float *address(const Update &u, int i, int j) {
   return u.c + i * u.row_step + (j >> u.complex) * u.col_step + (j & u.complex);
 }
 
+constexpr int group_cols = 8, groups = block_cols / group_cols;
+
+// A thread's part of one row of a block: a pair of neighbours in each group of columns.
+struct RowPart {
+  float *first;
+  int64_t group_step, pair_step;
+  int begin, end; // the band's columns, counted from the first pair
+  bool whole;     // all inside the band, and the pairs are aligned vectors
+
+  __device__ bool has(int j) const {
+    return begin <= j && j < end;
+  }
+
+  __device__ void load(float2 (&c)[groups]) const {
+    if (whole) {
+#pragma unroll
+      for (int t = 0; t < groups; t++)
+        c[t] = __ldcs(reinterpret_cast<const float2 *>(first + int64_t{group_cols} * t));
+      return;
+    }
+#pragma unroll
+    for (int t = 0; t < groups; t++) {
+      c[t].x = has(group_cols * t) ? first[t * group_step] : 0;
+      c[t].y = has(group_cols * t + 1) ? first[t * group_step + pair_step] : 0;
+    }
+  }
+
+  __device__ void store(const float2 (&c)[groups]) const {
+    if (whole) {
+#pragma unroll
+      for (int t = 0; t < groups; t++)
+        __stcs(reinterpret_cast<float2 *>(first + int64_t{group_cols} * t), c[t]);
+      return;
+    }
+#pragma unroll
+    for (int t = 0; t < groups; t++) {
+      if (has(group_cols * t))
+        first[t * group_step] = c[t].x;
+      if (has(group_cols * t + 1))
+        first[t * group_step + pair_step] = c[t].y;
+    }
+  }
+};
+
 // `sums` has the accumulator layout of both instructions: a warp holds 16 rows, and entries 4 t to
-// 4 t + 3 are two neighbours in the t-th group of 8 columns, in two rows 8 apart. All loads of a
-// row come before its stores, which the compiler could not arrange for fear of overlap.
+// 4 t + 3 are the pairs of the t-th group in two rows 8 apart. All loads of a row come before its
+// stores, which the compiler could not arrange for fear of overlap.
 __device__ inline void subtract_block(const Update &u, const Assignment &mine, int row_block,
                                       const float (&sums)[sums_per_thread]) {
-  constexpr int groups = block_cols / 8;
   const int warp = static_cast<int>(threadIdx.x / warp_size);
   const int lane = static_cast<int>(threadIdx.x % warp_size);
   const int block_left = mine.col_block * block_cols, left = block_left + 2 * (lane % 4);
@@ -89,45 +132,25 @@ __device__ inline void subtract_block(const Update &u, const Assignment &mine, i
     const int begin = mine.band.col, end = end_of_row(u, mine.band, i);
     if (end <= left)
       continue;
-    float *row = address(u, i, left);
-    const int64_t group_step = (8 >> u.complex) * u.col_step;
-    const int64_t pair_step = u.complex ? 1 : u.col_step;
-    const bool whole = begin <= block_left && block_left + block_cols <= end && group_step == 8 &&
-                       reinterpret_cast<uintptr_t>(row) % sizeof(float2) == 0;
-    const auto inside = [&](int j) { return begin <= j && j < end; };
+    float *first = address(u, i, left);
+    const int64_t group_step = (group_cols >> u.complex) * u.col_step;
+    const bool whole = begin <= block_left && block_left + block_cols <= end &&
+                       group_step == group_cols &&
+                       reinterpret_cast<uintptr_t>(first) % sizeof(float2) == 0;
+    const RowPart part = {first,        group_step, u.complex ? 1 : u.col_step,
+                          begin - left, end - left, whole};
 
     float2 c[groups];
-    if (whole) {
-#pragma unroll
-      for (int t = 0; t < groups; t++)
-        c[t] = __ldcs(reinterpret_cast<const float2 *>(row + 8 * t));
-    } else {
-#pragma unroll
-      for (int t = 0; t < groups; t++) {
-        c[t].x = inside(left + 8 * t) ? row[t * group_step] : 0;
-        c[t].y = inside(left + 8 * t + 1) ? row[t * group_step + pair_step] : 0;
-      }
-    }
+    part.load(c);
     const float row_scale = __ldg(u.a.scales + i);
 #pragma unroll
     for (int t = 0; t < groups; t++) {
-      const float2 col_scale = __ldg(reinterpret_cast<const float2 *>(u.b.scales + left + 8 * t));
+      const float2 col_scale =
+          __ldg(reinterpret_cast<const float2 *>(u.b.scales + left + int64_t{group_cols} * t));
       c[t].x -= sums[4 * t + 2 * half] * row_scale * col_scale.x;
       c[t].y -= sums[4 * t + 2 * half + 1] * row_scale * col_scale.y;
     }
-    if (whole) {
-#pragma unroll
-      for (int t = 0; t < groups; t++)
-        __stcs(reinterpret_cast<float2 *>(row + 8 * t), c[t]);
-    } else {
-#pragma unroll
-      for (int t = 0; t < groups; t++) {
-        if (inside(left + 8 * t))
-          row[t * group_step] = c[t].x;
-        if (inside(left + 8 * t + 1))
-          row[t * group_step + pair_step] = c[t].y;
-      }
-    }
+    part.store(c);
   }
 }
 
