@@ -1,14 +1,14 @@
 """meshla beside ScaLAPACK on two CPU ranks: python benchmarks/cpu.py [n]
 
 Needs Open MPI and ScaLAPACK (Debian: libscalapack-openmpi-dev and libopenblas-dev). Like pdposv,
-meshla works in place, and building the matrix is not timed.
+meshla works in place, and building the matrix is not timed. Each figure is the best of three runs,
+and pdposv is timed anew before each of meshla's, since a shared machine's speed drifts.
 """
 
 from __future__ import annotations
 
 import itertools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -45,7 +45,7 @@ def time_meshla(kind: str, n: int, grid: str) -> None:
         times.append(time.perf_counter() - start)
         del factor
     if jax.process_index() == 0:
-        print(statistics.median(times[1:]), float(residual(kind, np.asarray(x), b)))
+        print(min(times[1:]), float(residual(kind, np.asarray(x), b)))
 
 
 def figures(*command: object, **variables: str) -> list[float]:
@@ -53,31 +53,31 @@ def figures(*command: object, **variables: str) -> list[float]:
     return [float(word) for word in output.splitlines()[-1].split()]
 
 
-def best_scalapack(folder: Path, kind: str, n: int) -> tuple[float, str]:
+def compare(folder: Path, kind: str, n: int) -> None:
     program, data = folder / "scalapack", folder / "matrix"
     source = Path(__file__).with_name("scalapack.c")
     libraries = ["-lscalapack-openmpi", "-lopenblas", "-lm"]
     subprocess.run(["mpicc.openmpi", "-O2", source, "-o", program, *libraries], check=True)
     np.asarray(matrix(kind, n, "float64")).tofile(data)
 
-    def run(block: int, rows: int, triangle: str) -> tuple[float, int, int, str]:
-        command = [*MPIRUN, program, data, n, block, rows, triangle]
-        return figures(*command, OPENBLAS_NUM_THREADS="1")[0], block, rows, triangle
+    def pdposv(setting: tuple[int, int, str]) -> float:
+        return figures(*MPIRUN, program, data, n, *setting, OPENBLAS_NUM_THREADS="1")[0]
 
-    first = min(run(128, *choice) for choice in itertools.product((1, 2), "LU"))
-    best, block, rows, triangle = min(first, *(run(b, *first[2:]) for b in (64, 192, 256, 512)))
-    return best, f"{rows} x {2 // rows}, block {block}, {triangle}"
+    _, rows, triangle = min(itertools.product([128], (1, 2), "LU"), key=pdposv)
+    best = min(((block, rows, triangle) for block in (64, 128, 256, 384)), key=pdposv)
+    setting = f"{rows} x {2 // rows}, block {best[0]}, {triangle}"
+    for (name, launcher), grid in itertools.product([("threads", []), ("MPI", MPIRUN)], SPECS):
+        theirs = pdposv(best)
+        mine, error = figures(*launcher, sys.executable, __file__, kind, n, grid)
+        times = f"{theirs:.2f}", f"{mine:.2f}", f"{theirs / mine:.2f}"
+        row(kind, setting, f"{name}, {grid}", *times, f"{error:.1e}")
 
 
 def main(n: int) -> None:
-    header("matrix", "pdposv at its best, s", "transport", "grid", "meshla, s", "ratio", "residual")
+    header("matrix", "pdposv's best", "meshla", "pdposv, s", "meshla, s", "ratio", "residual")
     for kind in KINDS[:2]:
         with tempfile.TemporaryDirectory() as folder:
-            theirs, setting = best_scalapack(Path(folder), kind, n)
-        for (name, launcher), grid in itertools.product([("threads", []), ("MPI", MPIRUN)], SPECS):
-            mine, error = figures(*launcher, sys.executable, __file__, kind, n, grid)
-            results = f"{mine:.2f}", f"{theirs / mine:.2f}", f"{error:.1e}"
-            row(kind, f"{theirs:.2f} ({setting})", name, grid, *results)
+            compare(Path(folder), kind, n)
 
 
 if __name__ == "__main__":

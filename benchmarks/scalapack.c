@@ -1,4 +1,4 @@
-/* Times ScaLAPACK's pdposv on a float64 matrix from a file, and prints the median of three runs.
+/* Times ScaLAPACK's pdposv on a float64 matrix from a file, and prints the best of three runs.
  * Arguments: FILE N BLOCK GRID_ROWS TRIANGLE. cpu.py builds and runs it. */
 #include <fcntl.h>
 #include <math.h>
@@ -58,7 +58,7 @@ int main(int argc, char **argv) {
     t[run] = MPI_Wtime() - start;
   }
   if (rank == 0)
-    printf("%f\n", fmax(fmin(t[0], t[1]), fmin(fmax(t[0], t[1]), t[2])));
+    printf("%f\n", fmin(t[0], fmin(t[1], t[2])));
   free(a);
   MPI_Finalize();
   return info != 0;
