@@ -53,31 +53,32 @@ def figures(*command: object, **variables: str) -> list[float]:
     return [float(word) for word in output.splitlines()[-1].split()]
 
 
-def compare(folder: Path, kind: str, n: int) -> None:
+def compare(folder: Path, n: int) -> None:
     program, data = folder / "scalapack", folder / "matrix"
     source = Path(__file__).with_name("scalapack.c")
     libraries = ["-lscalapack-openmpi", "-lopenblas", "-lm"]
     subprocess.run(["mpicc.openmpi", "-O2", source, "-o", program, *libraries], check=True)
-    np.asarray(matrix(kind, n, "float64")).tofile(data)
 
     def pdposv(setting: tuple[int, int, str]) -> float:
         return figures(*MPIRUN, program, data, n, *setting, OPENBLAS_NUM_THREADS="1")[0]
 
-    _, rows, triangle = min(itertools.product([128], (1, 2), "LU"), key=pdposv)
-    best = min(((block, rows, triangle) for block in (64, 128, 256, 384)), key=pdposv)
-    setting = f"{rows} x {2 // rows}, block {best[0]}, {triangle}"
-    for (name, launcher), grid in itertools.product([("threads", []), ("MPI", MPIRUN)], SPECS):
-        theirs = pdposv(best)
-        mine, error = figures(*launcher, sys.executable, __file__, kind, n, grid)
-        times = f"{theirs:.2f}", f"{mine:.2f}", f"{theirs / mine:.2f}"
-        row(kind, setting, f"{name}, {grid}", *times, f"{error:.1e}")
+    best = None
+    for kind in KINDS[:2]:
+        np.asarray(matrix(kind, n, "float64")).tofile(data)
+        best = best or min(itertools.product((64, 128, 256, 384), (1, 2), "LU"), key=pdposv)
+        block, rows, triangle = best
+        setting = f"{rows} x {2 // rows}, block {block}, {triangle}"
+        for (name, launcher), grid in itertools.product([("threads", []), ("MPI", MPIRUN)], SPECS):
+            theirs = pdposv(best)
+            mine, error = figures(*launcher, sys.executable, __file__, kind, n, grid)
+            times = f"{theirs:.2f}", f"{mine:.2f}", f"{theirs / mine:.2f}"
+            row(kind, setting, f"{name}, {grid}", *times, f"{error:.1e}")
 
 
 def main(n: int) -> None:
     header("matrix", "pdposv's best", "meshla", "pdposv, s", "meshla, s", "ratio", "residual")
-    for kind in KINDS[:2]:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(Path(folder), kind, n)
+    with tempfile.TemporaryDirectory() as folder:
+        compare(Path(folder), n)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ def _setting() -> int | None:
 
 def _on_one_gpu(n: int, dtype: np.dtype[Any]) -> int:
     """A small matrix is one tile: each step's latency costs more than the fast update gains."""
-    return n if n <= (12288 if dtype == np.float64 else 6144) else 2048
+    if dtype == np.float64:
+        return n if n <= 12288 else 4096
+    return n if n <= 6144 else 2048
 
 
 def tile_size(a: Operand, grid: Grid, n: int, dtype: np.dtype[Any]) -> int:
