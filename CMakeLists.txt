@@ -25,42 +25,8 @@ endif()
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
-add_library(meshla SHARED
-  src/api/cholesky.c
-  src/api/comm.c
-  src/api/grid.c
-  src/api/matrix.c
-  src/base/deadline.c
-  src/base/error.c
-  src/base/library.c
-  src/comm/comm.c
-  src/comm/host.c
-  src/comm/mpi_library.c
-  src/comm/mpi_link.c
-  src/comm/nccl_link.c
-  src/comm/staged.c
-  src/comm/threads.c
-  src/device/blas.c
-  src/device/cpu/cpu.c
-  src/device/cpu/entrywise.c
-  src/device/cpu/lapack.c
-  src/device/device.c
-  src/dist/job.c
-  src/dist/layout.c
-  src/dist/matrix.c
-  src/dist/mirror.c
-  src/dist/panel.c
-  src/dist/relayout.c
-  src/linalg/cholesky.c
-  src/linalg/sharded.c
-  src/linalg/substitution.c
-  src/xla/borrowed_nccl.c
-  src/xla/call.c
-  src/xla/connection.c
-  src/xla/linalg.c
-  src/xla/own_nccl.c
-  src/xla/roster.c
-  src/xla/world.c)
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c src/device/cpu/*.c)
+add_library(meshla SHARED ${sources})
 add_library(meshla::meshla ALIAS meshla)
 target_include_directories(meshla
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

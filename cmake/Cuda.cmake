@@ -23,15 +23,8 @@ endif()
 find_package(CUDAToolkit REQUIRED)
 
 set(MESHLA_HAS_CUDA ON)
-target_sources(meshla PRIVATE
-  src/device/cuda/cuda.c
-  src/device/cuda/entrywise.cu
-  src/device/cuda/leaf.cu
-  src/device/cuda/split.cu
-  src/device/cuda/update.cu
-  src/device/cuda/update_mma.cu
-  src/device/cuda/update_wgmma.cu
-  src/device/cuda/vendor.c)
+file(GLOB cuda_sources CONFIGURE_DEPENDS src/device/cuda/*.c src/device/cuda/*.cu)
+target_sources(meshla PRIVATE ${cuda_sources})
 target_compile_definitions(meshla PRIVATE MLA_WITH_CUDA)
 target_compile_options(meshla PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-exceptions,-fno-threadsafe-statics>")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from meshla import _compat, _native
+from meshla import _compat
 from meshla._grid import Grid
-from meshla._native import Device, Problem
+from meshla._native import Device
 
 # The sizes of mla_member and mla_nccl_id, in int32.
 _MEMBER_WORDS, _ID_WORDS = 3, 32
@@ -75,42 +76,52 @@ def _roster(grid: Grid, device: Device, rank: jax.Array, borrow: bool) -> jax.Ar
     return assemble(lax.psum(drawn, grid.axes), members)
 
 
-def run(grid: Grid, problem: Problem, borrow: bool, *blocks: jax.Array) -> Arrays:
-    """Factors (a) to (a, info, log determinant), or solves (b, l) to (x,), in place."""
-    alone = grid.count(grid.axes) == 1
-    rank = _rank(grid)
-    varying = frozenset().union(*map(_compat.varying_axes, (rank, *blocks)))
-    rank, target, *rest = (_compat.vary(x, varying) for x in (rank, *blocks))
-    real = jnp.finfo(target.dtype).dtype
-    findings: list[Result] = [] if rest else [((), jnp.int32), ((), real)]
+def run(
+    name: str,
+    grid: Grid,
+    borrow: bool,
+    written: Arrays,
+    read: Arrays,
+    fresh: Sequence[Result],
+    workspace_bytes: Callable[[Device], int],
+    **attributes: Any,
+) -> Arrays:
+    """A collective call over the grid, which returns (*written, *fresh).
 
-    def compute(device: Device, rank: jax.Array, target: jax.Array) -> Arrays:
-        rows = _native.workspace_bytes(device, problem) // _WORKSPACE_ROW + 1
+    The handler's operands are (roster, *written, *read), and its results are (*written, workspace,
+    *fresh), where the first are the operands' own memory.
+    """
+    alone, count = grid.count(grid.axes) == 1, len(written)
+    rank = _rank(grid)
+    varying = frozenset().union(*map(_compat.varying_axes, (rank, *written, *read)))
+    rank, *blocks = (_compat.vary(x, varying) for x in (rank, *written, *read))
+
+    def compute(device: Device, rank: jax.Array, *targets: jax.Array) -> Arrays:
+        rows = workspace_bytes(device) // _WORKSPACE_ROW + 1
         lent = device == Device.CUDA and borrow and not alone
-        result, _, *found = _call(
-            "linalg",
+        results = _call(
+            name,
             device,
-            [(target.shape, target.dtype), ((rows, _WORKSPACE_ROW), jnp.uint8), *findings],
-            (_roster(grid, device, rank, borrow), target, *rest),
-            {1: 0},
-            problem=problem,
+            [*((x.shape, x.dtype) for x in targets), ((rows, _WORKSPACE_ROW), jnp.uint8), *fresh],
+            (_roster(grid, device, rank, borrow), *targets, *blocks[count:]),
+            {i + 1: i for i in range(count)},
+            **attributes,
             **({"device_ids": grid.device_ids()} if lent else {}),
         )
-        return result, *found
+        return results[:count] + results[count + 1 :]
 
-    def on_cpu(target: jax.Array) -> Arrays:
+    def on_cpu(*targets: jax.Array) -> Arrays:
         if alone:
-            return compute(Device.CPU, rank, target)
+            return compute(Device.CPU, rank, *targets)
 
         # XLA's CPU runtime starts independent calls in a different order on each device, and then
         # handlers that wait for their peers deadlock. It does keep one order for loops that hold a
         # collective, so the call goes in a loop of one trip that XLA cannot see through.
         def once(state: Arrays) -> Arrays:
-            return 0 * state[0], *compute(Device.CPU, state[0] - 1, state[1])
+            return 0 * state[0], *compute(Device.CPU, state[0] - 1, *state[1 : count + 1])
 
-        blanks = (_compat.vary(jnp.zeros(*finding), varying) for finding in findings)
-        return lax.while_loop(lambda state: state[0] > 0, once, (rank + 1, target, *blanks))[1:]
+        blanks = (_compat.vary(jnp.zeros(*result), varying) for result in fresh)
+        return lax.while_loop(lambda state: state[0] > 0, once, (rank + 1, *targets, *blanks))[1:]
 
-    return lax.platform_dependent(
-        target, cpu=on_cpu, cuda=lambda target: compute(Device.CUDA, rank, target)
-    )
+    on_gpu = functools.partial(compute, Device.CUDA, rank)
+    return lax.platform_dependent(*blocks[:count], cpu=on_cpu, cuda=on_gpu)

@@ -18,7 +18,8 @@ from jax.typing import ArrayLike
 from meshla import _calls, _compat, _operands, _tiles
 from meshla._calls import Arrays
 from meshla._grid import Grid, Operand, check_mesh, constrain, result_spec, sharding_of
-from meshla._native import DTYPES, Problem, Routine, Source
+from meshla._native import DTYPES
+from meshla._problem import Problem, Routine, Source, run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +104,11 @@ def _factor(a: jax.Array, plan: Plan, problem: Problem, borrow: bool, spec: P | 
     a = a.astype(plan.dtype)
     if plan.size == 0:
         return a, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.finfo(plan.dtype).dtype)
-    local = functools.partial(_calls.run, grid, problem, borrow)
+    findings = [((), jnp.int32), ((), jnp.finfo(plan.dtype).dtype)]
+
+    def local(a: jax.Array) -> Arrays:
+        return run(grid, problem, borrow, (a,), (), findings)
+
     factor = _on_each_device(grid, local, (grid.spec,), (grid.spec, P(), P()))
     if grid.manual:
         return factor(a)
@@ -175,7 +180,7 @@ def _substitute(
         problem = dataclasses.replace(plan, dtype=factor.dtype).problem(
             routine, local_sides=b.shape[1], replicated_sides=replicated
         )
-        (x,) = _calls.run(grid, problem, borrow, b, factor)
+        (x,) = run(grid, problem, borrow, (b,), (factor,))
         return (lax.complex(*jnp.split(x, 2, axis=1)) if split else x,)
 
     solve = _on_each_device(grid, local, (sides_spec, grid.spec), (sides_spec,))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import enum
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -22,45 +21,10 @@ library.meshla_version.restype = library.meshla_last_error.restype = ctypes.c_ch
 # In the order of meshla_type.
 DTYPES = tuple(map(np.dtype, ["float32", "float64", "complex64", "complex128"]))
 
-_UNAVAILABLE = 3
-
 
 class Device(enum.IntEnum):
     CPU = 0
     CUDA = 1
-
-
-class Routine(enum.IntEnum):
-    FACTOR = 0
-    CHOLESKY_LOWER = 1
-    CHOLESKY_UPPER = 2
-    SOLVE = 3
-    WHITEN = 4
-
-
-class Source(enum.IntEnum):
-    """Which entries define a Hermitian matrix."""
-
-    FULL = 0
-    LOWER = 1
-    UPPER = 2
-    AVERAGE = 3
-
-
-class Problem(NamedTuple):
-    """mla_sharded_problem."""
-
-    routine: Routine
-    type: int
-    grid_rows: int
-    grid_cols: int
-    size: int
-    padded: int
-    tile: int
-    source: Source = Source.FULL
-    highest_precision: bool = False
-    local_sides: int = 0
-    replicated_sides: bool = False
 
 
 def version() -> str:
@@ -70,16 +34,6 @@ def version() -> str:
 def check(status: int) -> None:
     if status:
         raise RuntimeError(f"meshla: {library.meshla_last_error().decode()}")
-
-
-def workspace_bytes(device: Device, problem: Problem) -> int:
-    result = ctypes.c_int64()
-    fields = (ctypes.c_int64 * len(problem))(*problem)
-    status = library.meshla_private_workspace_bytes(device, fields, ctypes.byref(result))
-    # Every call is traced for both devices. A build without CUDA objects only if that one is run.
-    if status != _UNAVAILABLE:
-        check(status)
-    return result.value
 
 
 def _lend_lapack() -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from jax import lax
 
 from meshla._grid import Grid, Operand
-from meshla._native import DTYPES, Source
+from meshla._native import DTYPES
+from meshla._problem import Source
 
 Precision = str | lax.Precision | None
 

@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 
 from meshla import _cholesky, _grid, _operands
 from meshla._cholesky import CholeskyFactor
-from meshla._native import Routine, Source
+from meshla._problem import Routine, Source
 
 __all__ = ["CholeskyFactor", "cho_factor", "cho_solve", "cholesky", "solve"]
 

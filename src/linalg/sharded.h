@@ -5,7 +5,7 @@
 #include "dist/job.h"
 #include "dist/matrix.h"
 
-/* These two lists and the problem are repeated in python/meshla/_native.py. */
+/* These two lists and the problem are repeated in python/meshla/_problem.py. */
 typedef enum mla_sharded_routine {
   MLA_FACTOR,         /* the factor of P A P^T, for the last two routines */
   MLA_CHOLESKY_LOWER, /* the factor of A itself, laid out as A was */
