@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from matrices import DTYPES
 
 
 class Layout(NamedTuple):
@@ -54,6 +55,7 @@ ALL = {
     "tuple": Layout((2, 2), P(("y", "x"), None)),
     "one-axis-of-two": Layout((2, 2), P("x", None)),
     "two-axes-of-three": Layout((2, 2, 2), P("z", "x")),
+    "8x1": Layout((8,), P("x", None)),
     "shuffled": Layout((2, 2), P("x", "y"), shuffled=True),
 }
 
@@ -67,8 +69,20 @@ LAYOUTS = {name: layout for name, layout in ALL.items() if _fits(layout)}
 MAIN = LAYOUTS.get("2x2") or LAYOUTS.get("2x3") or LAYOUTS["1x1"]
 
 
+# Ranks that take turns on one GPU pay milliseconds for each message, so they get fewer tiles.
+TILE = 37 if jax.default_backend() == "gpu" and jax.process_count() > 1 else 11
+
+
 def among(*names):
     return [name for name in names if name in LAYOUTS]
+
+
+def table(basic):
+    """Every type on the basic grids, and the types in turn on the others."""
+    names = among(*basic)
+    return [(name, dtype) for name in names for dtype in DTYPES] + [
+        (name, DTYPES[i % 4]) for i, name in enumerate(LAYOUTS) if name not in names
+    ]
 
 
 def fetch(x):

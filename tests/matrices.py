@@ -77,3 +77,53 @@ def solve_ratio(a, x, b):
     solution, sides = wide(x).reshape(len(a), -1), wide(b).reshape(len(a), -1)
     residuals = np.abs(sides - wide(a) @ solution).sum(0)
     return (residuals / np.linalg.norm(wide(a), 1) / np.abs(solution).sum(0)).max() / _eps(x)
+
+
+def with_singular_values(shape, dtype, condition=2.0, seed=0):
+    k = min(shape)
+    u, v = (np.linalg.qr(wide(random((size, k), dtype, seed + i)))[0] for i, size in enumerate(shape))
+    return (u * np.geomspace(1, 1 / condition, k) @ v.conj().T).astype(dtype)
+
+
+def general_kinds(shape, dtype):
+    info = np.finfo(dtype)
+    ulp = float(info.eps)
+    small = float(info.tiny) / ulp / 4
+    plain = with_singular_values(shape, dtype)
+    boosted = plain + 2 * np.eye(*shape, dtype=dtype)
+    rows, cols = (2.0 ** np.random.default_rng(size).uniform(-20, 20, size) for size in shape)
+    return {
+        "diagonal": (np.eye(*shape) * np.geomspace(1, 0.5, shape[1])).astype(dtype),
+        "upper triangular": np.triu(boosted),
+        "lower triangular": np.tril(boosted),
+        "random": plain,
+        "ill-conditioned": with_singular_values(shape, dtype, np.sqrt(0.1 / ulp)),
+        "nearly singular": with_singular_values(shape, dtype, 0.1 / ulp),
+        "near underflow": plain * info.dtype.type(small * 4 * max(shape)),
+        "near overflow": plain * info.dtype.type(1 / small),
+        "badly scaled": (plain * np.outer(rows, cols[::-1])).astype(dtype),
+    }
+
+
+def norm(a):
+    return np.linalg.norm(wide(a), 1)
+
+
+def product_ratio(a, *factors):
+    """For LU and QR."""
+    product = np.linalg.multi_dot(list(map(wide, factors)))
+    return norm(product - a) / (max(a.shape) * norm(a) * _eps(factors[-1]))
+
+
+def orthogonality_ratio(q):
+    return norm(wide(q).conj().T @ q - np.eye(q.shape[1])) / (len(q) * _eps(q))
+
+
+def inverse_ratio(a, inverse):
+    error = norm(np.eye(len(a)) - wide(inverse) @ a)
+    return error / (len(a) * norm(a) * norm(inverse) * _eps(inverse))
+
+
+def least_squares_ratio(a, x, b):
+    gradient = (b - wide(a) @ x).conj().T @ (wide(a) / norm(a))
+    return norm(gradient) / (max(*a.shape, b.shape[1]) * norm(b) * _eps(x))

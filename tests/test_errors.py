@@ -21,13 +21,14 @@ solve = functools.partial(linalg.solve, assume_a="pos")
     ("a", "b", "options", "error", "message"),
     [
         (np.ones((4, 3)), B, {}, ValueError, r"square matrix.*\(4, 3\)"),
-        (np.ones((2, 4, 4)), B, {}, ValueError, "jax.lax.map"),
+        (B, B, {}, ValueError, "must be a matrix"),
+        (np.ones((2, 4, 4)), np.ones((3, 4, 1)), {}, ValueError, "must broadcast"),
         (A, np.ones(5), {}, ValueError, r"\(4,\) or \(4, k\)"),
         (A, np.ones((4, 1, 1)), {}, ValueError, r"\(4,\) or \(4, k\)"),
         (A.astype(np.float16), B.astype(np.float16), {}, TypeError, "not float16.*astype"),
         (A.tolist(), B, {}, TypeError, "jax.numpy.asarray"),
-        (A, B, {"assume_a": "gen"}, NotImplementedError, "assume_a='pos'"),
-        (A, B, {"assume_a": "spd"}, ValueError, "assume_a='pos'"),
+        (A.astype(np.float32), B.astype(np.float32), {"refine": True}, TypeError, "float64"),
+        (A, B, {"assume_a": "spd"}, ValueError, "assume_a must be one of 'gen'"),
         (A, B, {"precision": "fast"}, ValueError, "'highest'"),
         (A, B, {"sharding": "x"}, TypeError, "NamedSharding"),
         (A, B, {"sharding": P("x")}, ValueError, "needs a mesh"),
@@ -61,15 +62,22 @@ def test_a_factor_is_not_a_pair():
         linalg.cho_solve((A, True), B)
 
 
-def test_transformations_are_refused_not_wrong():
-    with pytest.raises(NotImplementedError, match="no derivatives"):
-        jax.grad(lambda a: linalg.cho_factor(a).slogdet()[1])(A)
-    with pytest.raises(NotImplementedError, match="no derivatives"):
-        jax.grad(lambda b: solve(A, b).sum())(B)
-    with pytest.raises(NotImplementedError, match=r"jax\.lax\.map"):
-        jax.vmap(solve, (None, 0))(A, A)
-    with pytest.raises(NotImplementedError, match=r"jax\.lax\.map"):
-        jax.vmap(functools.partial(solve, sharding=MAIN.sharding), (0, None))(A[None], B)
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: linalg.matmul(A, np.ones((3, 4))), ValueError, "4 entries of a and 3 of b"),
+        (lambda: linalg.qr(A, "economic"), ValueError, "mode must be one of 'reduced'"),
+        (lambda: linalg.solve_triangular(A, B, "H"), ValueError, "trans must be one of"),
+        (lambda: linalg.lu_solve(linalg.cho_factor(A), B), TypeError, r"linalg\.lu_factor"),
+        (lambda: linalg.lstsq(A[:3], B), ValueError, r"\(3,\) or \(3, k\)"),
+        (lambda: linalg.add_diagonal(A, B[:3]), ValueError, r"scalar or have the shape \(4,\)"),
+        (lambda: linalg.from_function(jnp.add, A), ValueError, "must be a scalar"),
+        (lambda: linalg.inv(A[:3]), ValueError, "square matrix"),
+    ],
+)
+def test_wrong_arguments_of_other_routines(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
 
 
 def test_wrong_axes():

@@ -3,12 +3,13 @@
 import jax
 import numpy as np
 import pytest
-from grids import LAYOUTS, MAIN, among, fetch
+from grids import LAYOUTS, MAIN, TILE, among, fetch, table
 from matrices import (
     DTYPES,
     LIMIT,
     definite_kinds,
     factor_ratio,
+    inverse_ratio,
     random,
     singular_kinds,
     solve_ratio,
@@ -17,16 +18,10 @@ from matrices import (
 )
 from meshla import linalg
 
-# Every type on the basic grids, and the types in turn on the others.
 BASIC = among("1x1", "2x2", "2x3")
-TABLE = [(name, dtype) for name in BASIC for dtype in DTYPES] + [
-    (name, DTYPES[i % 4]) for i, name in enumerate(LAYOUTS) if name not in BASIC
-]
-# Ranks that take turns on one GPU pay milliseconds for each message, so they get fewer tiles.
-TILE = 37 if jax.default_backend() == "gpu" and jax.process_count() > 1 else 11
 
 
-@pytest.mark.parametrize(("name", "dtype"), TABLE)
+@pytest.mark.parametrize(("name", "dtype"), table(BASIC))
 def test_lapack_kinds(name, dtype, tile):
     tile(TILE)
     layout, n = LAYOUTS[name], 120
@@ -38,6 +33,9 @@ def test_lapack_kinds(name, dtype, tile):
 
         factor = linalg.cho_factor(sharded)
         assert factor.info == 0, kind
+        inverse = fetch(factor.inv())
+        np.testing.assert_array_equal(inverse, inverse.conj().T)
+        assert inverse_ratio(a, inverse) < LIMIT, kind
         for shape in [(n,), (n, 39)]:
             b = (wide(a) @ random(shape, dtype)).astype(dtype)
             x = fetch(linalg.cho_solve(factor, layout.put_rows(b)))

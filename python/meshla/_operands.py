@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -9,16 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from meshla._grid import Grid, Operand
+from meshla._grid import Operand
 from meshla._native import DTYPES
 from meshla._problem import Source
 
 Precision = str | lax.Precision | None
+Sharding = Any
 
 
 class SlogdetResult(NamedTuple):
     sign: jax.Array
     logabsdet: jax.Array
+
+
+class QRResult(NamedTuple):
+    Q: jax.Array
+    R: jax.Array
 
 
 def as_operand(x: Any, name: str) -> Operand:
@@ -54,16 +61,35 @@ def matrix_dtype(a: Operand, *others: Operand) -> np.dtype[Any]:
     return dtype if jnp.iscomplexobj(a) else np.finfo(dtype).dtype
 
 
-def square_size(a: Operand, grid: Grid) -> int:
-    if a.ndim != 2:
-        advice = " For a batch, use jax.lax.map over its matrices." if a.ndim > 2 else ""
-        raise ValueError(f"a must be a square matrix, but its shape is {a.shape}.{advice}")
-    p, q = grid.shape if grid.manual else (1, 1)
-    shape = (a.shape[0] * p, a.shape[1] * q)
-    if shape[0] != shape[1]:
-        origin = f" (blocks of {a.shape} with sharding={grid.spec})" if grid.manual else ""
-        raise ValueError(f"a must be a square matrix, but its shape is {shape}{origin}.")
-    return shape[0]
+def as_matrix(x: Any, name: str) -> Operand:
+    matrix = as_operand(x, name)
+    if matrix.ndim < 2:
+        raise ValueError(
+            f"{name} must be a matrix or a batch of them, but its shape is {matrix.shape}. Make a "
+            f"vector a column with {name}[:, None]."
+        )
+    return matrix
+
+
+def batch_shape(*operands: Operand) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*(x.shape[:-2] for x in operands))
+    except ValueError:
+        raise ValueError(
+            f"The shapes {' and '.join(str(x.shape) for x in operands)} do not match. All but the "
+            "last two dimensions are a batch, and must broadcast."
+        ) from None
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in tuple(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def transposition(trans: int | str) -> int:
+    choices = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
+    check_choice("trans", trans, choices)
+    return choices[trans]
 
 
 def source(lower: bool | None) -> Source:

@@ -1,26 +1,49 @@
-"""The description of a linear algebra call, as src/linalg/sharded.h reads it."""
+"""The description of a linear algebra call, as src/sharded/problem.h reads it."""
 
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import enum
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from meshla import _calls
+import jax.numpy as jnp
+
+from meshla import _calls, _compat
 from meshla._calls import Arrays, Result
 from meshla._grid import Grid
-from meshla._native import Device, check, library
+from meshla._native import DTYPES, Device, check, library
 
 _UNAVAILABLE = 3
 
 
 class Routine(enum.IntEnum):
-    FACTOR = 0
-    CHOLESKY_LOWER = 1
-    CHOLESKY_UPPER = 2
-    SOLVE = 3
-    WHITEN = 4
+    CHO_FACTOR = 0
+    CHO_SOLVE = enum.auto()
+    CHO_INVERT = enum.auto()
+    CHO_EXPLICIT = enum.auto()
+    LU_FACTOR = enum.auto()
+    LU_SOLVE = enum.auto()
+    LU_INVERT = enum.auto()
+    LU_EXPLICIT = enum.auto()
+    QR_FACTOR = enum.auto()
+    QR_APPLY = enum.auto()
+    QR_FORM_Q = enum.auto()
+    QR_FORM_R = enum.auto()
+    TRIANGULAR_SOLVE = enum.auto()
+    PRODUCT = enum.auto()
+    GRAM = enum.auto()
+    TRANSPOSE = enum.auto()
+    RESIZE_ROWS = enum.auto()
+    RESIZE_COLS = enum.auto()
+    PERMUTE = enum.auto()
+    SUM = enum.auto()
+    PLACE = enum.auto()
+
+
+# In the order of mla_option's bits.
+_OPTIONS = ("upper", "unit", "adjoint", "adjoint_b", "half", "highest", "along_row", "slabs")
 
 
 class Source(enum.IntEnum):
@@ -32,41 +55,81 @@ class Source(enum.IntEnum):
     AVERAGE = 3
 
 
-class Problem(NamedTuple):
-    """mla_sharded_problem."""
+class Dimension(NamedTuple):
+    """A size, and what it is padded to where it counts rows and where it counts columns."""
 
-    routine: Routine
-    type: int
-    grid_rows: int
-    grid_cols: int
-    size: int
-    padded: int
-    tile: int
-    source: Source = Source.FULL
-    highest_precision: bool = False
-    local_sides: int = 0
-    replicated_sides: bool = False
+    size: int = 0
+    as_rows: int = 0
+    as_cols: int = 0
 
 
-def workspace_bytes(device: Device, problem: Problem) -> int:
-    result = ctypes.c_int64()
-    fields = (ctypes.c_int64 * len(problem))(*problem)
-    status = library.meshla_private_workspace_bytes(device, fields, ctypes.byref(result))
-    # Every call is traced for both devices. A build without CUDA objects only if that one is run.
-    if status != _UNAVAILABLE:
-        check(status)
-    return result.value
+NOTHING = Dimension()
+
+
+@dataclasses.dataclass(frozen=True)
+class Team:
+    """The devices of a call, and the settings that it was traced with."""
+
+    grid: Grid
+    factor_shape: tuple[int, int]  # the grid that factorizations rearrange those devices into
+    on_cpu: bool
+    forced_tile: int | None
+    highest: bool
+    borrow: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rearranged(Grid):
+    sizes: tuple[int, int] = (1, 1)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.sizes
 
 
 def run(
-    grid: Grid,
-    problem: Problem,
-    borrow: bool,
-    written: Arrays,
+    routine: Routine,
+    team: Team,
+    dimensions: Sequence[Dimension],
+    tile: int,
+    written: Arrays = (),
     read: Arrays = (),
     fresh: Sequence[Result] = (),
+    *,
+    depth: int | None = None,
+    source: Source = Source.FULL,
+    **options: bool,
 ) -> Arrays:
-    def workspace(device: Device) -> int:
-        return workspace_bytes(device, problem)
+    """Returns (*written, *fresh). The dimensions are M, N and K; `depth` is K's own tile size."""
+    grid, operands = team.grid, (*written, *read)
+    if any(x.size == 0 for x in operands) or not (written or all(fresh[0][0])):
+        zeros = (jnp.zeros(*result) for result in fresh)
+        return *written, *(_compat.vary(x, _compat.varying_axes(operands[0])) for x in zeros)
+    if routine < Routine.TRIANGULAR_SOLVE and team.factor_shape != grid.shape:
+        grid = _Rearranged(grid.mesh, grid.rows, grid.cols, team.factor_shape)
+        options["slabs"] = True
 
-    return _calls.run("linalg", grid, borrow, written, read, fresh, workspace, problem=problem)
+    options["highest"] = team.highest
+    bits = sum(chosen << _OPTIONS.index(name) for name, chosen in options.items())
+    dtype: Any = operands[0].dtype if operands else fresh[0][1]
+    problem = [routine, DTYPES.index(dtype), *grid.shape, bits, source]
+    tiles = tile, tile, depth or tile
+    for dimension, size in zip((*dimensions, NOTHING, NOTHING, NOTHING), tiles, strict=False):
+        problem += [*dimension, size]
+
+    def workspace_bytes(device: Device) -> int:
+        result = ctypes.c_int64()
+        fields = (ctypes.c_int64 * len(problem))(*problem)
+        status = library.meshla_private_workspace_bytes(device, fields, ctypes.byref(result))
+        # Every call is traced for both devices. A build without CUDA objects only if that is run.
+        if status != _UNAVAILABLE:
+            check(status)
+        return result.value
+
+    written, read = (
+        tuple(_compat.guard(x, meshless=grid.mesh is None) for x in arrays)
+        for arrays in (written, read)
+    )
+    return _calls.run(
+        "linalg", grid, team.borrow, written, read, fresh, workspace_bytes, problem=problem
+    )

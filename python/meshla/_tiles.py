@@ -1,26 +1,17 @@
-"""The tile size. It affects speed and the order of elimination, and nothing else."""
+"""Tile sizes and grid shapes. They affect speed and the order of elimination, and nothing else."""
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any
 
-import jax
 import numpy as np
 
-from meshla._grid import Grid, Operand, is_concrete
+from meshla._problem import Team
 
 
-def _platform(a: Operand, grid: Grid) -> str:
-    """A guess where only a tracer is at hand. A wrong one costs speed alone."""
-    if isinstance(grid.mesh, jax.sharding.Mesh):
-        return grid.mesh.devices.flat[0].platform
-    if isinstance(a, jax.Array) and is_concrete(a):
-        return next(iter(a.devices())).platform
-    return jax.default_backend()
-
-
-def _setting() -> int | None:
+def setting() -> int | None:
     text = os.environ.get("MESHLA_TILE_SIZE")
     if not text:
         return None
@@ -29,23 +20,63 @@ def _setting() -> int | None:
     return int(text)
 
 
-def _on_one_gpu(n: int, dtype: np.dtype[Any]) -> int:
-    """A small matrix is one tile: each step's latency costs more than the fast update gains."""
-    if dtype == np.float64:
-        return n if n <= 12288 else 4096
-    return n if n <= 6144 else 2048
+def factor_shape(ranks: int, rows: int, cols: int) -> tuple[int, int]:
+    """The grid on which a matrix that is spread by rows is factored with the least traffic."""
+
+    def received(q: int) -> float:
+        p = ranks // q
+        panels = (1 - 1 / q) * rows / p + (1 - 1 / p) * cols / q
+        # The matrix moves there, and perhaps back.
+        return panels * min(rows, cols) / 2 + 2 * (1 - 1 / q) * rows * cols / ranks
+
+    q = min((q for q in range(1, ranks + 1) if ranks % q == 0), key=received)
+    return ranks // q, q
 
 
-def tile_size(a: Operand, grid: Grid, n: int, dtype: np.dtype[Any]) -> int:
-    if (forced := _setting()) is not None:
-        return forced
-    if _platform(a, grid) == "cpu":
-        smallest, tile = 48, 384
-    elif grid.segments == 1:
-        return max(_on_one_gpu(n, dtype), 1)
-    else:
-        smallest, tile = 256, 2048
-    # Ranks are evenly loaded once each segment has eight tiles.
-    while tile > smallest and 8 * tile * grid.segments > n:
+def _balanced(team: Team, size: int, tile: int, smallest: int) -> int:
+    """Ranks are evenly loaded, and panels are small, once each segment has eight tiles."""
+    while tile > smallest and 8 * tile * math.lcm(*team.factor_shape) > size:
         tile //= 2
     return tile
+
+
+def _is_one_gpu(team: Team) -> bool:
+    return not team.on_cpu and team.grid.shape == (1, 1)
+
+
+def general(team: Team, size: int) -> int:
+    if team.forced_tile:
+        return team.forced_tile
+    if team.on_cpu:
+        return _balanced(team, size, 384, 48)
+    return 2048 if _is_one_gpu(team) else _balanced(team, size, 2048, 256)
+
+
+def square(team: Team, n: int) -> int:
+    """For Cholesky and LU. On one GPU a small matrix is one tile: each step's latency costs more
+    than the fast update gains."""
+    return (
+        max(n, 1) if _is_one_gpu(team) and n <= 6144 and not team.forced_tile else general(team, n)
+    )
+
+
+def cholesky(team: Team, n: int, dtype: np.dtype[Any]) -> int:
+    """The type may matter only on one rank, whose factor is the same for every tile size."""
+    if _is_one_gpu(team) and dtype == np.float64 and not team.forced_tile:
+        return max(n, 1) if n <= 12288 else 4096
+    return square(team, n)
+
+
+def lu(team: Team, rows: int, cols: int) -> int:
+    """One rank holds a whole panel, which must stay well below a tall matrix's shard."""
+    tile = square(team, min(rows, cols))
+    ranks = math.prod(team.factor_shape)
+    return tile if ranks == 1 or rows < 2 * cols else max(min(tile, cols // (2 * ranks)), 1)
+
+
+def qr(team: Team, rows: int, cols: int) -> int:
+    """Narrower, since a panel's extra work grows with the square of its width."""
+    tile, smallest = (192, 48) if team.on_cpu else (1024, 64)
+    while tile > smallest and 8 * tile * team.factor_shape[1] > min(rows, cols):
+        tile //= 2
+    return team.forced_tile or tile

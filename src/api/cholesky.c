@@ -25,8 +25,8 @@ static void run_factor(const void *arguments, mla_workspace workspace) {
   mla_verdict *verdict = mla_take(&workspace, MLA_DEVICE_MEMORY, 1, sizeof *verdict);
   if (!mla_measuring(&workspace))
     mla_reset_verdict(device, verdict);
-  mla_cholesky(&grid->comms.all, grid->backend, mla_matrix_of(call->a), call->precision, verdict,
-               workspace);
+  mla_cholesky(&grid->comms.all, (mla_engine){grid->backend, call->precision},
+               mla_matrix_of(call->a), verdict, workspace);
   mla_verdict found;
   if (!mla_measuring(&workspace) && mla_ok(device->error) &&
       device->ops->transfer(device, &found, verdict, sizeof found))
@@ -44,21 +44,22 @@ meshla_status meshla_cholesky_factor(meshla_matrix *a, meshla_precision precisio
     mla_fail(&error, MESHLA_ERROR_ARGUMENT, "precision %d is not a meshla_precision",
              (int)precision);
   const factor_arguments arguments = {a, precision, info};
-  const mla_job job = {run_factor, &arguments,
+  const mla_job job = {run_factor,
+                       &arguments,
                        mla_fingerprint(__func__, &a->descriptor, sizeof a->descriptor),
-                       a->local.type, a->rows.widest};
+                       {MLA_CHOLESKY, a->local.type, a->rows.widest, a->rows.widest}};
   return mla_run_on_grid(a->grid, job, &error);
 }
 
 typedef struct solve_arguments {
-  mla_matrix l;
-  mla_sides b;
+  mla_triangular l;
+  mla_view b;
 } solve_arguments;
 
 static void run_solve(const void *arguments, mla_workspace workspace) {
   const solve_arguments *call = arguments;
-  mla_solve_lower(call->l, call->b, workspace);
-  mla_solve_lower_adjoint(call->l, call->b, workspace);
+  mla_substitute(call->l, false, (mla_sides){call->b, false}, workspace);
+  mla_substitute(call->l, true, (mla_sides){call->b, false}, workspace);
 }
 
 meshla_status meshla_cholesky_solve(const meshla_matrix *factor, meshla_matrix *b) {
@@ -71,7 +72,9 @@ meshla_status meshla_cholesky_solve(const meshla_matrix *factor, meshla_matrix *
       both[1].tile_rows != both[0].tile_rows || both[1].first_grid_row != both[0].first_grid_row)
     mla_fail(&error, MESHLA_ERROR_ARGUMENT,
              "B must have the factor's grid, type, rows, tile_rows and first_grid_row");
-  const solve_arguments arguments = {mla_matrix_of(factor), {b->local, false}};
+  const mla_engine engine = {factor->grid->backend, MESHLA_PRECISION_HIGHEST};
+  const solve_arguments arguments = {mla_cholesky_triangle(engine, mla_matrix_of(factor)),
+                                     b->local};
   const mla_job job = {.routine = run_solve,
                        .arguments = &arguments,
                        .fingerprint = mla_fingerprint(__func__, both, sizeof both)};

@@ -111,6 +111,15 @@ static inline mla_view mla_dense(void *data, meshla_type type, int64_t rows, int
   return v;
 }
 
+/* The diagonal, as a column. */
+static inline mla_view mla_diagonal(mla_view v) {
+  v.rows = mla_min(v.rows, v.cols);
+  v.cols = 1;
+  v.stride++;
+  v.row_major = true;
+  return v;
+}
+
 /* A gapless view of `buffer` with the shape, type and storage order of `like`. */
 static inline mla_view mla_dense_like(void *buffer, mla_view like) {
   return mla_dense(buffer, like.type, like.rows, like.cols, like.row_major);

@@ -3,9 +3,7 @@
 #ifndef MLA_BASE_WORKSPACE_H
 #define MLA_BASE_WORKSPACE_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/view.h"
 
 typedef enum mla_memory { MLA_DEVICE_MEMORY, MLA_HOST_MEMORY, MLA_MEMORY_COUNT } mla_memory;
 
@@ -32,6 +30,10 @@ static inline void *mla_take(mla_workspace *workspace, mla_memory memory, int64_
   if (workspace->peak[memory] < start + bytes)
     workspace->peak[memory] = start + bytes;
   return NULL;
+}
+
+static inline void *mla_take_entries(mla_workspace *workspace, meshla_type type, int64_t count) {
+  return mla_take(workspace, MLA_DEVICE_MEMORY, count, (size_t)mla_type_bytes(type));
 }
 
 #endif

@@ -30,6 +30,10 @@ static void issue(mla_blas blas, mla_blas_routine *routine, const mla_blas_call 
 void mla_blas_gemm(mla_blas blas, double alpha, mla_view a, mla_view b, double beta, mla_view c) {
   if (mla_is_empty(c))
     return;
+  if (c.rows == 1 && c.cols > 1) {
+    mla_blas_gemm(blas, alpha, mla_transpose(b), mla_transpose(a), beta, mla_transpose(c));
+    return;
+  }
   mla_blas_call call = {
       .type = c.type, .alpha = scalar(c.type, alpha), .beta = scalar(c.type, beta)};
   if (suits_vector_routine(a, b)) {
@@ -51,15 +55,16 @@ void mla_blas_gemm(mla_blas blas, double alpha, mla_view a, mla_view b, double b
   issue(blas, blas.routines->gemm, &call);
 }
 
-void mla_blas_trsm(mla_blas blas, mla_side side, bool lower, mla_view t, mla_view b) {
-  const bool vector = side == MLA_LEFT && suits_vector_routine(t, b);
-  mla_blas_call call = {.type = b.type, .alpha = scalar(b.type, 1), .left = side == MLA_LEFT};
+void mla_blas_trsm(mla_blas blas, mla_triangle triangle, mla_view t, mla_view b) {
+  const bool vector = suits_vector_routine(t, b);
+  mla_blas_call call = {.type = b.type, .alpha = scalar(b.type, 1), .left = true};
+  call.unit = triangle.diagonal == MLA_UNIT_DIAGONAL;
   /* BLAS names the triangle as it is stored. */
-  call.lower = lower != t.row_major;
+  call.lower = triangle.lower != t.row_major;
   if (b.row_major && !vector) {
     t = mla_transpose(t);
     b = mla_transpose(b);
-    call.left = !call.left;
+    call.left = false;
   }
   call.m = (int)b.rows;
   call.n = (int)b.cols;
@@ -68,13 +73,13 @@ void mla_blas_trsm(mla_blas blas, mla_side side, bool lower, mla_view t, mla_vie
   issue(blas, vector ? blas.routines->trsv : blas.routines->trsm, &call);
 }
 
-/* The lower triangle of C -= A A^H. */
-static void herk(mla_blas blas, mla_view a, mla_view c) {
+/* The lower triangle of C += alpha A A^H. */
+static void herk(mla_blas blas, double alpha, mla_view a, mla_view c) {
   const mla_blas_call call = {
       .type = c.type,
       .n = (int)c.rows,
       .k = (int)a.cols,
-      .alpha = scalar(c.type, -1),
+      .alpha = scalar(c.type, alpha),
       .beta = scalar(c.type, 1),
       .a = operand(blas, c.row_major ? mla_conjugate(a) : a),
       .c = operand(blas, c.row_major ? mla_transpose(c) : c),
@@ -86,7 +91,7 @@ static void herk(mla_blas blas, mla_view a, mla_view c) {
 static void update_rectangle(mla_blas blas, mla_view c, mla_product product, int64_t top,
                              int64_t left, int64_t right) {
   const int64_t rows = c.rows - top, cols = right - left;
-  mla_blas_gemm(blas, -1, mla_rows(product.a, top, rows),
+  mla_blas_gemm(blas, product.alpha, mla_rows(product.a, top, rows),
                 mla_adjoint(mla_rows(product.b, left, cols)), 1,
                 mla_block(c, top, left, rows, cols));
 }
@@ -98,7 +103,7 @@ void mla_blas_update(mla_blas blas, mla_view c, mla_product product, const mla_s
   if (count == 1) {
     const int64_t square = first.triangular ? first.cols : 0;
     if (square > 0)
-      herk(blas, mla_rows(product.a, first.row, square),
+      herk(blas, product.alpha, mla_rows(product.a, first.row, square),
            mla_block(c, first.row, first.col, square, square));
     update_rectangle(blas, c, product, first.row + square, first.col, first.col + first.cols);
     return;

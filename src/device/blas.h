@@ -7,8 +7,6 @@
 
 #include "device/device.h"
 
-typedef enum mla_side { MLA_LEFT, MLA_RIGHT } mla_side;
-
 /* In the order of cublasOperation_t and of "NTC". */
 typedef enum mla_blas_op { MLA_AS_IS, MLA_TRANSPOSED, MLA_ADJOINT } mla_blas_op;
 
@@ -29,7 +27,7 @@ typedef struct mla_blas_call {
   int m, n, k;
   mla_scalar alpha, beta;
   mla_blas_matrix a, b, c;
-  bool left, lower;
+  bool left, lower, unit;
 } mla_blas_call;
 
 typedef void mla_blas_routine(void *context, const mla_blas_call *call);
@@ -47,7 +45,7 @@ typedef struct mla_blas {
 } mla_blas;
 
 void mla_blas_gemm(mla_blas blas, double alpha, mla_view a, mla_view b, double beta, mla_view c);
-void mla_blas_trsm(mla_blas blas, mla_side side, bool lower, mla_view t, mla_view b);
+void mla_blas_trsm(mla_blas blas, mla_triangle triangle, mla_view t, mla_view b);
 void mla_blas_update(mla_blas blas, mla_view c, mla_product product, const mla_strip *strips,
                      int64_t count);
 

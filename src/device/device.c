@@ -47,30 +47,32 @@ void mla_conjugate_in_place(mla_device *device, mla_view y) {
     mla_copy(device, mla_conjugate(y), y);
 }
 
-void mla_subtract_product(mla_device *device, mla_view a, mla_view b, mla_view c) {
+void mla_fill(mla_device *device, double value, mla_view y) {
+  if (has_work(device, y))
+    device->ops->fill(device, value, y);
+}
+
+void mla_pick_rows(mla_device *device, mla_view a, const int32_t *rows, mla_view list,
+                   bool to_list) {
+  if (has_work(device, list))
+    device->ops->pick_rows(device, a, rows, list, to_list);
+}
+
+void mla_gemm(mla_device *device, double alpha, mla_view a, mla_view b, double beta, mla_view c) {
+  if (a.cols == 0 && beta != 1)
+    mla_combine(device, 0, c, beta, c, MLA_ALL);
   if (has_work(device, c) && a.cols > 0)
-    device->ops->gemm(device, -1, a, b, 1, c);
+    device->ops->gemm(device, alpha, a, b, beta, c);
 }
 
-void mla_trsm(mla_device *device, bool lower, mla_view t, mla_view b) {
+void mla_trsm(mla_device *device, mla_triangle triangle, mla_view t, mla_view b) {
   if (has_work(device, b))
-    device->ops->trsm(device, lower, t, b);
-}
-
-void mla_solve_leaf(mla_device *device, mla_view l, mla_view b) {
-  if (has_work(device, b))
-    device->ops->solve_leaf(device, l, b);
-}
-
-mla_product mla_pack(mla_device *device, mla_view a, mla_view b, void *buffer) {
-  if (buffer && has_work(device, a) && has_work(device, b))
-    return device->ops->pack(device, a, b, buffer);
-  return (mla_product){a, b, NULL};
+    device->ops->trsm(device, triangle, t, b);
 }
 
 void mla_update(mla_device *device, mla_lane lane, mla_view c, mla_product product,
                 const mla_strip *strips, int64_t count) {
-  if (has_work(device, c) && count > 0)
+  if (has_work(device, c) && count > 0 && product.a.cols > 0)
     device->ops->update(device, lane, c, product, strips, count);
 }
 
@@ -82,6 +84,16 @@ void mla_factor_tile(mla_device *device, mla_view a, void *scratch, mla_pivot_pl
                      mla_verdict *verdict) {
   if (has_work(device, a))
     device->ops->cholesky(device, a, scratch, place, verdict);
+}
+
+void mla_panel_lu(mla_device *device, mla_view a, int64_t *pivots) {
+  if (has_work(device, a))
+    device->ops->lu(device, a, pivots);
+}
+
+void mla_panel_qr(mla_device *device, mla_view a, void *tau) {
+  if (has_work(device, a))
+    device->ops->qr(device, a, tau);
 }
 
 void mla_check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,

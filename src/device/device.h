@@ -17,8 +17,8 @@ typedef struct mla_device mla_device;
 typedef struct mla_device_ops {
   bool host_memory;
 
-  /* The widest triangle that solve_leaf takes. */
-  int64_t (*leaf_width)(meshla_type type);
+  /* The width from which it pays to halve a triangle and leave the rest to updates. */
+  int64_t (*leaf_width)(meshla_type type, mla_triangle triangle);
   /* Room that `pack` wants for factors of these shapes; 0 if it never packs this type. */
   size_t (*packed_bytes)(meshla_type type, int64_t a_rows, int64_t b_rows, int64_t depth);
   /* Room that `cholesky` wants for a tile of this size. */
@@ -27,10 +27,8 @@ typedef struct mla_device_ops {
   /* Work is ordered after `stream`'s, and close orders that stream's later work after ours. */
   mla_device *(*open)(void *stream, mla_error *error);
   void (*close)(mla_device *device);
-  /* Readies the back end for tiles of this size (0 for none) and for a workspace, before any
-   * message is in flight. */
-  void (*reserve)(mla_device *device, meshla_type type, int64_t tile, void *workspace,
-                  size_t bytes);
+  /* Readies the back end for panels and for a workspace, before any message is in flight. */
+  void (*reserve)(mla_device *device, mla_panel_size panels, void *workspace, size_t bytes);
   void *(*allocate)(mla_device *device, size_t bytes);
   void (*release)(mla_device *device, void *memory);
   /* Copies to or from the host, after all earlier work, and waits. Works even after an error. */
@@ -40,19 +38,24 @@ typedef struct mla_device_ops {
   /* Y = alpha X + beta Y on `part`. What is multiplied by zero is not read. X may be Y. */
   void (*combine)(mla_device *device, double alpha, mla_view x, double beta, mla_view y,
                   mla_part part);
+  void (*fill)(mla_device *device, double value, mla_view y);
+  /* Row i of `list` and row rows[i] of A, which is copied to the other. `rows` is device memory. */
+  void (*pick_rows)(mla_device *device, mla_view a, const int32_t *rows, mla_view list,
+                    bool to_list);
   void (*gemm)(mla_device *device, double alpha, mla_view a, mla_view b, double beta, mla_view c);
-  /* B = T^-1 B, where T is the lower or upper triangle of `t`. */
-  void (*trsm)(mla_device *device, bool lower, mla_view t, mla_view b);
-  /* B = B L^-H, where L is a narrow lower triangle with a real diagonal. */
-  void (*solve_leaf)(mla_device *device, mla_view l, mla_view b);
-  /* Needed only where packed_bytes is not always 0. */
-  mla_product (*pack)(mla_device *device, mla_view a, mla_view b, void *buffer);
-  /* C -= A B^H on the strips, which must stay as they are until the update has been joined. */
+  /* B = T^-1 B */
+  void (*trsm)(mla_device *device, mla_triangle triangle, mla_view t, mla_view b);
+  /* Fills product.packed, or declines. Needed only where packed_bytes is not always 0. */
+  bool (*pack)(mla_device *device, mla_product product);
+  /* Adds the product to the strips, which must stay as they are until it has been joined. */
   void (*update)(mla_device *device, mla_lane lane, mla_view c, mla_product product,
                  const mla_strip *strips, int64_t count);
   /* Factors the lower triangle, and adds its diagonal or its first bad pivot to the verdict. */
   void (*cholesky)(mla_device *device, mla_view a, void *scratch, mla_pivot_place place,
                    mla_verdict *verdict);
+  /* LAPACK's getrf and geqrf, on a column-major view. Their vectors are in device memory. */
+  void (*lu)(mla_device *device, mla_view a, int64_t *pivots);
+  void (*qr)(mla_device *device, mla_view a, void *tau);
   /* A NaN or infinity at (row + i, col + j) of the whole matrix fails the larger of the two. */
   void (*check_finite)(mla_device *device, mla_view a, int64_t row, int64_t col,
                        mla_verdict *verdict);
@@ -78,18 +81,20 @@ void mla_combine(mla_device *device, double alpha, mla_view x, double beta, mla_
 void mla_copy(mla_device *device, mla_view from, mla_view to);
 void mla_zero(mla_device *device, mla_view y, mla_part part);
 void mla_conjugate_in_place(mla_device *device, mla_view y);
-/* C -= A B */
-void mla_subtract_product(mla_device *device, mla_view a, mla_view b, mla_view c);
-void mla_trsm(mla_device *device, bool lower, mla_view t, mla_view b);
-void mla_solve_leaf(mla_device *device, mla_view l, mla_view b);
-/* With a NULL buffer the product keeps to the type's own arithmetic. */
-mla_product mla_pack(mla_device *device, mla_view a, mla_view b, void *buffer);
+void mla_fill(mla_device *device, double value, mla_view y);
+void mla_pick_rows(mla_device *device, mla_view a, const int32_t *rows, mla_view list,
+                   bool to_list);
+/* C = alpha A B + beta C */
+void mla_gemm(mla_device *device, double alpha, mla_view a, mla_view b, double beta, mla_view c);
+void mla_trsm(mla_device *device, mla_triangle triangle, mla_view t, mla_view b);
 void mla_update(mla_device *device, mla_lane lane, mla_view c, mla_product product,
                 const mla_strip *strips, int64_t count);
 /* Each lane's later work follows both lanes' earlier work. */
 void mla_join_lanes(mla_device *device);
 void mla_factor_tile(mla_device *device, mla_view a, void *scratch, mla_pivot_place place,
                      mla_verdict *verdict);
+void mla_panel_lu(mla_device *device, mla_view a, int64_t *pivots);
+void mla_panel_qr(mla_device *device, mla_view a, void *tau);
 void mla_check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
                       mla_verdict *verdict);
 void mla_reset_verdict(mla_device *device, mla_verdict *verdict);

@@ -4,11 +4,44 @@
 
 #include "base/view.h"
 
-/* The factors of an update C -= A B^H, made ready once and used for many parts of C. */
+/* How accurate a product must be. A device that multiplies in a narrower type does more to guard
+ * the range at each level. */
+typedef enum mla_accuracy {
+  /* Relative to the norms of A's row and of B's row. Enough for Cholesky, QR and A A^H. */
+  MLA_NORMWISE,
+  /* The same, under any scaling A D and B D^-1. */
+  MLA_BALANCED,
+  /* Relative to |A| |B|^H, as in the type's own arithmetic. */
+  MLA_ENTRYWISE
+} mla_accuracy;
+
+/* The factors of an update C += alpha A B^H, made ready once and used for many parts of C. */
 typedef struct mla_product {
+  double alpha;
   mla_view a, b;
   void *packed; /* both factors in the device's own format, or NULL if it reads the views */
+  mla_accuracy accuracy;
 } mla_product;
+
+typedef enum mla_diagonal_kind {
+  MLA_ANY_DIAGONAL,
+  MLA_POSITIVE_DIAGONAL,
+  MLA_UNIT_DIAGONAL /* not read */
+} mla_diagonal_kind;
+
+typedef struct mla_triangle {
+  bool lower;
+  mla_diagonal_kind diagonal;
+} mla_triangle;
+
+typedef enum mla_factorization { MLA_NO_PANELS, MLA_CHOLESKY, MLA_LU, MLA_QR } mla_factorization;
+
+/* The largest panel that a routine will give the device to factor. */
+typedef struct mla_panel_size {
+  mla_factorization kind;
+  meshla_type type;
+  int64_t rows, cols;
+} mla_panel_size;
 
 /* Columns [col, col + cols) of C, from `row` down. A triangular strip starts with a square of which
  * only the lower triangle belongs to it, and there A's rows equal B's. A list of strips is a

@@ -39,7 +39,7 @@ static mla_workspace prepare(mla_device *device, mla_job job, void *memory, size
              "another version of meshla?",
              bytes, needed[MLA_DEVICE_MEMORY]);
   if (mla_ok(device->error))
-    device->ops->reserve(device, job.type, job.tile, workspace.base[MLA_DEVICE_MEMORY],
+    device->ops->reserve(device, job.panels, workspace.base[MLA_DEVICE_MEMORY],
                          needed[MLA_DEVICE_MEMORY]);
   return workspace;
 }

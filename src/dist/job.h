@@ -11,8 +11,7 @@ typedef struct mla_job {
   void (*routine)(const void *arguments, mla_workspace workspace);
   const void *arguments;
   uint64_t fingerprint; /* of all that must be the same on every rank */
-  meshla_type type;
-  int64_t tile; /* the largest that it will factor, or 0 */
+  mla_panel_size panels;
 } mla_job;
 
 /* Hashes a name and a list of integers. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 static bool begin(mla_layout *layout, const mla_comm *comm, int64_t most_tiles, mla_error *error) {
-  *layout = (mla_layout){comm, calloc((size_t)most_tiles + 1, sizeof(mla_tile)), 0, 0};
+  *layout = (mla_layout){comm, calloc((size_t)most_tiles + 1, sizeof(mla_tile)), 0, 0, 0};
   return layout->tiles || mla_fail(error, MESHLA_ERROR_MEMORY, "out of host memory");
 }
 
@@ -11,29 +11,74 @@ static void append(mla_layout *layout, int64_t origin, int64_t size, int64_t own
   mla_tile *tile = &layout->tiles[layout->count++];
   *tile = (mla_tile){origin, size, tile->before, (int)owner};
   tile[1].before = tile->before + (owner == layout->comm->rank ? size : 0);
+  layout->size += size;
   layout->widest = mla_max(layout->widest, size);
 }
 
-bool mla_layout_sharded(mla_layout *layout, const mla_comm *comm, mla_blocking blocking,
-                        mla_arrangement arrangement, mla_error *error) {
-  const int64_t segments = blocking.segments, length = blocking.padded / segments;
-  const int64_t rounds = mla_ceil_div(length, blocking.tile);
-  if (!begin(layout, comm, segments * rounds, error))
+bool mla_layout_interleaved(mla_layout *layout, mla_blocking blocking, int64_t segments,
+                            int64_t tile, mla_error *error) {
+  const int64_t length = blocking.padded / segments, rounds = mla_ceil_div(length, tile);
+  if (!begin(layout, blocking.comm, segments * rounds, error))
     return false;
-  int64_t dealt = 0;
   for (int64_t k = 0; k < segments * rounds; k++) {
-    const int64_t segment = arrangement == MLA_BLOCKED ? k / rounds : k % segments;
-    const int64_t round = arrangement == MLA_BLOCKED ? k % rounds : k / segments;
-    const int64_t origin = segment * length + round * blocking.tile;
+    const int64_t segment = k % segments, origin = segment * length + k / segments * tile;
     const int64_t end = mla_min((segment + 1) * length, blocking.size);
-    const int64_t size = mla_min(blocking.tile, end - origin);
-    if (size <= 0)
-      continue;
-    append(layout, arrangement == MLA_DEALT ? dealt : origin, size,
-           segment / (segments / comm->size));
-    dealt += size;
+    if (end > origin)
+      append(layout, origin, mla_min(tile, end - origin),
+             segment / (segments / blocking.comm->size));
   }
   return true;
+}
+
+/* What each rank still has room for, and whose turn it is. */
+typedef struct dealer {
+  int64_t *room;
+  int turn;
+} dealer;
+
+static bool begin_dealing(dealer *d, mla_blocking blocking, mla_error *error) {
+  const int ranks = blocking.comm->size;
+  const int64_t block = blocking.padded / ranks;
+  d->room = calloc((size_t)ranks, sizeof *d->room);
+  for (int rank = 0; rank < ranks && d->room; rank++)
+    d->room[rank] = mla_max(0, mla_min(block, blocking.size - rank * block));
+  return d->room || mla_fail(error, MESHLA_ERROR_MEMORY, "out of host memory");
+}
+
+bool mla_layout_pair(mla_layout layouts[2], const mla_blocking blockings[2],
+                     const mla_dealing dealings[2], int64_t tile, mla_error *error) {
+  const int64_t end = mla_max(blockings[0].size, blockings[1].size);
+  dealer dealers[2] = {{0}};
+  bool ready = true;
+  for (int d = 0; d < 2; d++) {
+    /* A tile is whole, or else it fills some rank. */
+    const int64_t most =
+        blockings[d].size / tile + blockings[0].comm->size + blockings[1].comm->size;
+    ready = ready && begin(&layouts[d], blockings[d].comm, most, error) &&
+            begin_dealing(&dealers[d], blockings[d], error);
+  }
+  for (int64_t origin = 0, size = 0; ready && origin < end; origin += size) {
+    size = tile;
+    for (int d = 0; d < 2; d++) {
+      dealer *it = &dealers[d];
+      if (origin >= blockings[d].size)
+        continue;
+      while (it->room[it->turn] == 0)
+        it->turn = (it->turn + 1) % blockings[d].comm->size;
+      size = mla_min(size, it->room[it->turn]);
+    }
+    for (int d = 0; d < 2; d++) {
+      dealer *it = &dealers[d];
+      if (origin >= blockings[d].size)
+        continue;
+      append(&layouts[d], origin, size, it->turn);
+      it->room[it->turn] -= size;
+      it->turn = (it->turn + (dealings[d] == MLA_DEALT)) % blockings[d].comm->size;
+    }
+  }
+  free(dealers[0].room);
+  free(dealers[1].room);
+  return ready;
 }
 
 bool mla_layout_block_cyclic(mla_layout *layout, const mla_comm *comm, int64_t size, int64_t tile,

@@ -17,30 +17,32 @@ typedef struct mla_tile {
 typedef struct mla_layout {
   const mla_comm *comm;
   mla_tile *tiles; /* and one more, of size 0, whose `before` is this rank's extent */
-  int64_t count, widest;
+  int64_t count, widest, size;
 } mla_layout;
 
-/* JAX gives each rank one block of a dimension. These are three readings of that same storage.
- * The dimension is cut into equal segments, a whole number of them in every block of either
- * dimension, and those into tiles, so that a square matrix has square diagonal tiles. */
-typedef enum mla_arrangement {
-  /* As JAX has it. Ranks would fall idle one after another in a factorization. */
-  MLA_BLOCKED,
-  /* Tiles taken from the segments in turn: a cyclic layout of P A P^T. Each keeps its owner. */
-  MLA_INTERLEAVED,
-  /* The sizes and owners of MLA_INTERLEAVED, holding A itself. Tiles change owner. */
-  MLA_DEALT,
-  MLA_ARRANGEMENT_COUNT
-} mla_arrangement;
-
-/* `padded`, at least `size`, is a multiple of `segments`, which is one of the communicator's size.
- */
+/* JAX gives each rank one block of a dimension, and pads the end. The layouts below are different
+ * readings of that same storage. */
 typedef struct mla_blocking {
-  int64_t size, padded, segments, tile;
+  const mla_comm *comm;
+  int64_t size, padded; /* the second is a multiple of the communicator's size */
 } mla_blocking;
 
-bool mla_layout_sharded(mla_layout *layout, const mla_comm *comm, mla_blocking blocking,
-                        mla_arrangement arrangement, mla_error *error);
+/* The dimension is cut into equal segments, a whole number of them in each block, and tiles are
+ * taken from the segments in turn. Each keeps its owner. With the same segments for rows and
+ * columns, that makes a cyclic layout of P A P^T. */
+bool mla_layout_interleaved(mla_layout *layout, mla_blocking blocking, int64_t segments,
+                            int64_t tile, mla_error *error);
+
+typedef enum mla_dealing {
+  /* As JAX has it. Ranks would fall idle one after another in a factorization. */
+  MLA_BLOCKED,
+  /* To the ranks in turn, until each has its block's worth. Tiles change owner. */
+  MLA_DEALT
+} mla_dealing;
+
+/* Two layouts in the caller's order, cut alike as far as the shorter one goes. */
+bool mla_layout_pair(mla_layout layouts[2], const mla_blocking blockings[2],
+                     const mla_dealing dealings[2], int64_t tile, mla_error *error);
 bool mla_layout_block_cyclic(mla_layout *layout, const mla_comm *comm, int64_t size, int64_t tile,
                              int first_owner, mla_error *error);
 void mla_layout_destroy(mla_layout *layout);
@@ -56,6 +58,11 @@ static inline int64_t mla_held(const mla_layout *layout, int64_t first, int64_t 
 
 static inline int64_t mla_extent(const mla_layout *layout) {
   return layout->tiles[layout->count].before;
+}
+
+/* The first `count` tiles alone. Its size is not set. */
+static inline mla_layout mla_leading(const mla_layout *layout, int64_t count) {
+  return (mla_layout){layout->comm, layout->tiles, count, layout->widest, 0};
 }
 
 #endif

@@ -17,6 +17,14 @@ static inline mla_matrix mla_matrix_transpose(mla_matrix a) {
   return (mla_matrix){mla_transpose(a.local), a.cols, a.rows};
 }
 
+static inline mla_matrix mla_matrix_adjoint(mla_matrix a) {
+  return (mla_matrix){mla_adjoint(a.local), a.cols, a.rows};
+}
+
+static inline bool mla_owns_diagonal(mla_matrix a, int64_t k) {
+  return mla_owns(a.rows, k) && mla_owns(a.cols, k);
+}
+
 /* This rank's rows of tiles `first` and on, of a view that is laid out by `rows`. */
 static inline mla_view mla_rows_from(mla_view v, const mla_layout *rows, int64_t first) {
   return mla_rows(v, rows->tiles[first].before, mla_held(rows, first, rows->count));
@@ -32,6 +40,11 @@ static inline mla_view mla_rows_of(mla_view v, const mla_layout *rows, int64_t k
 /* Tile column k at this rank's rows, likewise. */
 static inline mla_view mla_column(mla_matrix a, int64_t k) {
   return mla_transpose(mla_rows_of(mla_transpose(a.local), a.cols, k));
+}
+
+/* This rank's columns of tiles [first, end). */
+static inline mla_view mla_columns(mla_matrix a, int64_t first, int64_t end) {
+  return mla_cols(a.local, a.cols->tiles[first].before, mla_held(a.cols, first, end));
 }
 
 static inline mla_view mla_diagonal_tile(mla_matrix a, int64_t k) {
@@ -50,5 +63,8 @@ int64_t mla_lower_strips(mla_matrix a, int64_t corner, int64_t first, int64_t en
                          mla_strip *strips);
 
 void mla_zero_strictly_upper(mla_matrix a);
+
+/* Ones where the caller's row and column numbers agree. Tiles must be in the caller's order. */
+void mla_fill_diagonal(mla_matrix a);
 
 #endif

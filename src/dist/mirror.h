@@ -9,4 +9,7 @@
  * does not read the upper triangle. The transposed matrix gives the opposite direction. */
 void mla_mirror_lower(mla_matrix a, double weight, mla_workspace workspace);
 
+/* Collective. Copies the lower triangle to the upper, and makes the diagonal real. */
+void mla_complete_hermitian(mla_matrix a, mla_workspace workspace);
+
 #endif

@@ -1,5 +1,7 @@
 #include "dist/relayout.h"
 
+#include "dist/panel.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,16 +30,17 @@ static const mla_tile *sort_tiles(const mla_layout *layout, mla_tile *sorted) {
 }
 
 /* The runs that this rank sends, receives or moves, in an order that all ranks share. */
-static int64_t list_runs(const mla_tile *from, int64_t from_count, const mla_tile *to, int me,
-                         run *runs) {
-  const mla_tile *const last = from + from_count;
+static int64_t list_runs(const mla_tile *from, int64_t from_count, const mla_tile *to,
+                         int64_t to_count, int me, bool in_place, run *runs) {
+  const mla_tile *const from_last = from + from_count, *const to_last = to + to_count;
   int64_t count = 0;
-  for (int64_t index = 0; from < last;) {
+  for (int64_t index = 0; from < from_last && to < to_last;) {
     const int64_t from_end = from->origin + from->size, to_end = to->origin + to->size;
     const int64_t end = mla_min(from_end, to_end);
     const run next = {end - index, from->before + index - from->origin,
                       to->before + index - to->origin, from->owner, to->owner};
-    const bool stays = next.from_owner == next.to_owner && next.from_offset == next.to_offset;
+    const bool stays =
+        in_place && next.from_owner == next.to_owner && next.from_offset == next.to_offset;
     if ((next.from_owner == me || next.to_owner == me) && !stays)
       runs[count++] = next;
     from += end == from_end;
@@ -53,37 +56,32 @@ static mla_view parcel(char *buffer, mla_view strip, int64_t offset, int64_t siz
                         mla_rows(strip, offset, size));
 }
 
-static mla_message message(mla_view v, int peer, bool outgoing) {
-  return (mla_message){
-      .data = v.data, .bytes = mla_view_bytes(v), .peer = peer, .outgoing = outgoing};
-}
-
-static void move_strip(const mla_comm *comm, mla_view strip, plan p) {
+static void move_strip(const mla_comm *comm, mla_view source, mla_view target, plan p) {
   int64_t messages = 0;
   for (const run *r = p.runs; r < p.runs + p.count; r++) {
     if (r->from_owner != comm->rank) {
       p.messages[messages++] =
-          message(parcel(p.incoming, strip, r->to_offset, r->size), r->from_owner, false);
+          mla_parcel(parcel(p.incoming, target, r->to_offset, r->size), r->from_owner, false);
       continue;
     }
-    const mla_view sent = parcel(p.outgoing, strip, r->from_offset, r->size);
-    mla_copy(comm->device, mla_rows(strip, r->from_offset, r->size), sent);
+    const mla_view sent = parcel(p.outgoing, source, r->from_offset, r->size);
+    mla_copy(comm->device, mla_rows(source, r->from_offset, r->size), sent);
     if (r->to_owner != comm->rank)
-      p.messages[messages++] = message(sent, r->to_owner, true);
+      p.messages[messages++] = mla_parcel(sent, r->to_owner, true);
   }
   mla_exchange(comm, p.messages, messages);
   for (const run *r = p.runs; r < p.runs + p.count; r++) {
     if (r->to_owner != comm->rank)
       continue;
     const mla_view arrived = r->from_owner == comm->rank
-                                 ? parcel(p.outgoing, strip, r->from_offset, r->size)
-                                 : parcel(p.incoming, strip, r->to_offset, r->size);
-    mla_copy(comm->device, arrived, mla_rows(strip, r->to_offset, r->size));
+                                 ? parcel(p.outgoing, source, r->from_offset, r->size)
+                                 : parcel(p.incoming, target, r->to_offset, r->size);
+    mla_copy(comm->device, arrived, mla_rows(target, r->to_offset, r->size));
   }
 }
 
 /* A CPU that moves pieces of contiguous lines, and sends nothing, is fastest within its cache. */
-static int64_t strip_width(const mla_comm *comm, mla_view v, plan p, int64_t widest) {
+static int64_t cached_width(const mla_comm *comm, mla_view v, plan p, int64_t widest) {
   enum { CACHE_BYTES = 1 << 18 };
   bool narrow = comm->device->ops->host_memory && !v.row_major && p.count > 0;
   for (int64_t i = 0; i < p.count; i++)
@@ -91,34 +89,54 @@ static int64_t strip_width(const mla_comm *comm, mla_view v, plan p, int64_t wid
   return narrow ? mla_min(widest, 1 + CACHE_BYTES / (v.rows * mla_type_bytes(v.type))) : widest;
 }
 
-static bool is_same(const mla_layout *a, const mla_layout *b) {
-  bool same = a->count == b->count;
-  for (int64_t k = 0; k < a->count && same; k++)
-    same = a->tiles[k].origin == b->tiles[k].origin && a->tiles[k].owner == b->tiles[k].owner;
-  return same;
+static bool is_blocked(const mla_layout *layout) {
+  bool blocked = true;
+  for (const mla_tile *t = layout->tiles + 1; t < layout->tiles + layout->count; t++)
+    blocked = blocked && t->origin > t[-1].origin && t->owner >= t[-1].owner;
+  return blocked;
 }
 
-void mla_relayout_rows(mla_view v, const mla_layout *from, const mla_layout *to,
-                       mla_workspace workspace) {
-  if (is_same(from, to))
-    return;
+int64_t mla_strip_width(int64_t cols, int64_t tile) {
+  return mla_min(cols, mla_max(mla_min(tile, mla_max(cols / 8, 64)), mla_ceil_div(cols, 64)));
+}
+
+static void move(mla_view source, const mla_layout *from, mla_view target, const mla_layout *to,
+                 bool in_place, mla_workspace workspace) {
   const mla_comm *comm = from->comm;
-  const int64_t tiles = from->count + to->count, width = mla_min(v.cols, from->widest);
-  const size_t entry = (size_t)mla_type_bytes(v.type);
+  const int64_t tiles = from->count + to->count, common = mla_min(from->size, to->size);
+  const int64_t width = mla_strip_width(source.cols, from->widest);
   mla_tile *sorted = mla_take(&workspace, MLA_HOST_MEMORY, tiles, sizeof(mla_tile));
   plan p;
   p.runs = mla_take(&workspace, MLA_HOST_MEMORY, tiles, sizeof(run));
   p.messages = mla_take(&workspace, MLA_HOST_MEMORY, tiles, sizeof(mla_message));
-  p.outgoing = mla_take(&workspace, MLA_DEVICE_MEMORY, v.rows * width, entry);
-  p.incoming = mla_take(&workspace, MLA_DEVICE_MEMORY, comm->size > 1 ? v.rows * width : 0, entry);
+  p.outgoing = mla_take_entries(&workspace, source.type, mla_min(source.rows, common) * width);
+  p.incoming =
+      mla_take_message_buffer(&workspace, comm, source.type, mla_min(target.rows, common), width);
   if (mla_measuring(&workspace))
     return;
 
   p.count = list_runs(sort_tiles(from, sorted), from->count, sort_tiles(to, sorted + from->count),
-                      comm->rank, p.runs);
-  const int64_t step = strip_width(comm, v, p, width);
-  for (int64_t left = 0; left < v.cols; left += step)
-    move_strip(comm, mla_cols(v, left, mla_min(step, v.cols - left)), p);
+                      to->count, comm->rank, in_place, p.runs);
+  const int64_t step = cached_width(comm, source, p, width);
+  for (int64_t left = 0; left < source.cols; left += step) {
+    const int64_t cols = mla_min(step, source.cols - left);
+    move_strip(comm, mla_cols(source, left, cols), mla_cols(target, left, cols), p);
+  }
+}
+
+void mla_copy_rows(mla_view source, const mla_layout *from, mla_view target, const mla_layout *to,
+                   mla_workspace workspace) {
+  const int64_t rows = mla_min(source.rows, target.rows);
+  if (from->comm->size > 1)
+    move(source, from, target, to, false, workspace);
+  else if (!mla_measuring(&workspace))
+    mla_copy(from->comm->device, mla_rows(source, 0, rows), mla_rows(target, 0, rows));
+}
+
+void mla_relayout_rows(mla_view v, const mla_layout *from, const mla_layout *to,
+                       mla_workspace workspace) {
+  if (!is_blocked(from) || !is_blocked(to))
+    move(v, from, v, to, true, workspace);
 }
 
 mla_matrix mla_relayout(mla_matrix a, const mla_layout *rows, const mla_layout *cols,

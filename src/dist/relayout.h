@@ -1,4 +1,4 @@
-/* Changing a dimension's layout in place. */
+/* Changing a dimension's layout. */
 #ifndef MLA_DIST_RELAYOUT_H
 #define MLA_DIST_RELAYOUT_H
 
@@ -14,5 +14,13 @@ void mla_relayout_rows(mla_view v, const mla_layout *from, const mla_layout *to,
 /* Collective. Both dimensions; returns the matrix as it is laid out afterwards. */
 mla_matrix mla_relayout(mla_matrix a, const mla_layout *rows, const mla_layout *cols,
                         mla_workspace workspace);
+
+/* Collective likewise. Copies the rows that both layouts have, which are in the caller's order,
+ * between views with the same columns and storage order. */
+void mla_copy_rows(mla_view source, const mla_layout *from, mla_view target, const mla_layout *to,
+                   mla_workspace workspace);
+
+/* How many columns to move at a time: a small share of them, in a bounded number of messages. */
+int64_t mla_strip_width(int64_t cols, int64_t tile);
 
 #endif

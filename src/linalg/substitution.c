@@ -1,104 +1,119 @@
-/* Forward and back substitution with a lower triangle.
+/* Substitution with a triangle, a tile column at a time. For a lower one,
  *
- *   [ L11      ] [ X1 ]   [ B1 ]     X1 = L11^-1 B1,  then on with B2 - L21 X1
- *   [ L21  L22 ] [ X2 ] = [ B2 ]     and for L^T, once X2 is known, X1 = L11^-T (B1 - L21^T X2)
+ *   [ T11      ] [ X1 ]   [ B1 ]     X1 = T11^-1 B1,  then on with B2 - T21 X1
+ *   [ T21  T22 ] [ X2 ] = [ B2 ]     and for T^T, once X2 is known, X1 = T11^-T (B1 - T21^T X2)
  *
- * Whichever is smaller travels. Many right-hand sides stay put, and each panel of L is sent to
- * them. A few are replicated, and each panel is used only by the grid column that holds it. */
+ * and an upper one is the same from the other end. Whichever is smaller travels. Many right-hand
+ * sides stay put, and each panel of T is sent to them. A few are replicated, and each panel is used
+ * only by the grid column that holds it. */
 #include "linalg/substitution.h"
 
 #include "dist/panel.h"
 
-typedef struct buffers {
+typedef struct sweep {
+  mla_matrix t;
+  mla_triangle triangle;
+  mla_sides b;
   void *panel, *tile_rows;
-} buffers;
+  mla_packing packing;
+} sweep;
 
-static buffers take_buffers(mla_workspace *workspace, mla_matrix l, mla_sides b) {
-  const int64_t tile = l.rows->widest, panel_rows = b.replicated ? 0 : l.local.rows;
-  buffers taken;
-  taken.panel = mla_take_message_buffer(workspace, l.cols->comm, l.local.type, panel_rows, tile);
-  taken.tile_rows =
-      mla_take_message_buffer(workspace, l.rows->comm, l.local.type, tile, b.local.cols);
-  return taken;
-}
-
-/* L11 and B1 have data only on the grid row that owns tile k. */
+/* T11 and B1 have data only on the grid row that owns tile k. */
 typedef struct step {
-  mla_view l11, l21, b1, b2;
+  mla_view t11, t21, b1, b2;
 } step;
 
-static bool takes_part(mla_matrix l, mla_sides b, int64_t k) {
-  return !b.replicated || mla_owns(l.cols, k);
+static bool takes_part(const sweep *w, int64_t k) {
+  return !w->b.replicated || mla_owns(w->t.cols, k);
 }
 
-static step partition(mla_matrix l, mla_sides b, int64_t k, void *buffer) {
-  mla_view panel = mla_rows_from(mla_column(l, k), l.rows, k);
-  if (!b.replicated)
-    panel = mla_broadcast_view(l.cols->comm, l.cols->tiles[k].owner, panel, buffer);
-  const int64_t top = mla_held(l.rows, k, k + 1);
-  return (step){mla_rows(panel, 0, top), mla_rows(panel, top, panel.rows - top),
-                mla_rows_of(b.local, l.rows, k), mla_rows_from(b.local, l.rows, k + 1)};
+static step partition(const sweep *w, int64_t k) {
+  const mla_layout *rows = w->t.rows;
+  const bool lower = w->triangle.lower;
+  const int64_t before = mla_held(rows, 0, k), own = mla_held(rows, k, k + 1);
+  const int64_t others = lower ? mla_held(rows, k + 1, rows->count) : before;
+  mla_view panel = mla_rows(mla_column(w->t, k), lower ? before : 0, own + others);
+  if (!w->b.replicated)
+    panel = mla_broadcast_view(w->t.cols->comm, w->t.cols->tiles[k].owner, panel, w->panel);
+  return (step){mla_rows(panel, lower ? 0 : others, own), mla_rows(panel, lower ? own : 0, others),
+                mla_rows_of(w->b.local, rows, k),
+                mla_rows(w->b.local, lower ? before + own : 0, others)};
 }
 
-void mla_solve_lower(mla_matrix l, mla_sides b, mla_workspace workspace) {
-  const buffers taken = take_buffers(&workspace, l, b);
-  if (mla_measuring(&workspace))
-    return;
-  mla_device *device = mla_device_of(l);
-  const mla_comm *vertical = l.rows->comm, *horizontal = l.cols->comm;
+static void solve(const sweep *w) {
+  mla_device *device = mla_device_of(w->t);
+  const mla_layout *rows = w->t.rows;
+  const mla_comm *horizontal = w->t.cols->comm;
+  const bool replicated = w->b.replicated;
 
   /* During the sweep a replicated B is the sum of what the grid columns hold. */
-  if (b.replicated && horizontal->rank != 0)
-    mla_zero(device, b.local, MLA_ALL);
-  for (int64_t k = 0; k < l.rows->count; k++) {
-    const step s = partition(l, b, k, taken.panel);
-    if (b.replicated && mla_owns(l.rows, k)) {
+  if (replicated && horizontal->rank != 0)
+    mla_zero(device, w->b.local, MLA_ALL);
+  for (int64_t i = 0; i < rows->count; i++) {
+    const int64_t k = w->triangle.lower ? i : rows->count - 1 - i;
+    const step s = partition(w, k);
+    if (replicated && mla_owns(rows, k)) {
       mla_sum_view(horizontal, s.b1);
-      if (!takes_part(l, b, k))
+      if (!takes_part(w, k))
         mla_zero(device, s.b1, MLA_ALL);
     }
-    if (!takes_part(l, b, k))
+    if (!takes_part(w, k))
       continue;
-    if (mla_owns(l.rows, k))
-      mla_trsm(device, true, s.l11, s.b1);
-    const mla_view x1 = mla_broadcast_view(vertical, l.rows->tiles[k].owner, s.b1, taken.tile_rows);
-    mla_subtract_product(device, s.l21, x1, s.b2);
+    if (mla_owns(rows, k))
+      mla_solve_tile(device, w->triangle, s.t11, s.b1, w->packing);
+    const mla_view x1 = mla_broadcast_view(rows->comm, rows->tiles[k].owner, s.b1, w->tile_rows);
+    mla_multiply(device, -1, s.t21, x1, s.b2, w->packing);
   }
-  if (b.replicated)
-    mla_sum_view(horizontal, b.local);
+  if (replicated)
+    mla_sum_view(horizontal, w->b.local);
 }
 
-/* B1 -= L21^T X2, where each grid row has a part of the product. */
-static void subtract_below(mla_matrix l, int64_t k, step s, void *buffer) {
-  mla_device *device = mla_device_of(l);
-  if (l.rows->comm->size == 1) {
-    mla_subtract_product(device, mla_transpose(s.l21), s.b2, s.b1);
+/* B1 -= T21^T X2, where each grid row has a part of the product. */
+static void subtract_known(const sweep *w, int64_t k, step s) {
+  mla_device *device = mla_device_of(w->t);
+  const mla_comm *vertical = w->t.rows->comm;
+  if (vertical->size == 1) {
+    mla_multiply(device, -1, mla_transpose(s.t21), s.b2, s.b1, w->packing);
     return;
   }
-  const mla_view part = mla_dense_like(buffer, s.b1);
+  const mla_view part = mla_dense_like(w->tile_rows, s.b1);
   mla_zero(device, part, MLA_ALL);
-  mla_subtract_product(device, mla_transpose(s.l21), s.b2, part);
-  mla_sum_view(l.rows->comm, part);
-  if (mla_owns(l.rows, k))
+  mla_multiply(device, -1, mla_transpose(s.t21), s.b2, part, w->packing);
+  mla_sum_view(vertical, part);
+  if (mla_owns(w->t.rows, k))
     mla_combine(device, 1, part, 1, s.b1, MLA_ALL);
 }
 
-/* Solves L^T conj(X) = conj(B), since BLAS can transpose L in either storage order. */
-void mla_solve_lower_adjoint(mla_matrix l, mla_sides b, mla_workspace workspace) {
-  const buffers taken = take_buffers(&workspace, l, b);
-  if (mla_measuring(&workspace))
-    return;
-  mla_device *device = mla_device_of(l);
+/* Solves T^T conj(X) = conj(B), since BLAS can transpose T in either storage order. */
+static void solve_adjoint(const sweep *w) {
+  mla_device *device = mla_device_of(w->t);
+  const mla_layout *rows = w->t.rows, *cols = w->t.cols;
+  const mla_triangle transposed = {!w->triangle.lower, w->triangle.diagonal};
 
-  mla_conjugate_in_place(device, b.local);
-  for (int64_t k = l.rows->count - 1; k >= 0; k--) {
-    const step s = partition(l, b, k, taken.panel);
-    if (takes_part(l, b, k))
-      subtract_below(l, k, s, taken.tile_rows);
-    if (takes_part(l, b, k) && mla_owns(l.rows, k))
-      mla_trsm(device, false, mla_transpose(s.l11), s.b1);
-    if (b.replicated && mla_owns(l.rows, k))
-      mla_broadcast_view(l.cols->comm, l.cols->tiles[k].owner, s.b1, s.b1.data);
+  mla_conjugate_in_place(device, w->b.local);
+  for (int64_t i = 0; i < rows->count; i++) {
+    const int64_t k = transposed.lower ? i : rows->count - 1 - i;
+    const step s = partition(w, k);
+    if (takes_part(w, k))
+      subtract_known(w, k, s);
+    if (takes_part(w, k) && mla_owns(rows, k))
+      mla_solve_tile(device, transposed, mla_transpose(s.t11), s.b1, w->packing);
+    if (w->b.replicated && mla_owns(rows, k))
+      mla_broadcast_view(cols->comm, cols->tiles[k].owner, s.b1, s.b1.data);
   }
-  mla_conjugate_in_place(device, b.local);
+  mla_conjugate_in_place(device, w->b.local);
+}
+
+void mla_substitute(mla_triangular t, bool adjoint, mla_sides b, mla_workspace workspace) {
+  const mla_matrix a = t.matrix;
+  const meshla_type type = a.local.type;
+  const int64_t tile = a.rows->widest;
+  sweep w = {.t = a, .triangle = t.triangle, .b = b};
+  w.panel = mla_take_message_buffer(&workspace, a.cols->comm, type, b.replicated ? 0 : a.local.rows,
+                                    tile);
+  w.tile_rows = mla_take_message_buffer(&workspace, a.rows->comm, type, tile, b.local.cols);
+  w.packing = mla_take_packing(&workspace, t.engine, t.accuracy, type, mla_max(a.local.rows, tile),
+                               b.local.cols, tile);
+  if (!mla_measuring(&workspace))
+    (adjoint ? solve_adjoint : solve)(&w);
 }

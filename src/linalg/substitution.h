@@ -1,8 +1,20 @@
 #ifndef MLA_LINALG_SUBSTITUTION_H
 #define MLA_LINALG_SUBSTITUTION_H
 
-#include "base/workspace.h"
+#include "device/blocked.h"
 #include "dist/matrix.h"
+
+/* One triangle of a square matrix, in the order of its tiles, and how to compute with it. */
+typedef struct mla_triangular {
+  mla_matrix matrix;
+  mla_triangle triangle;
+  mla_engine engine;
+  mla_accuracy accuracy;
+} mla_triangular;
+
+static inline mla_triangular mla_cholesky_triangle(mla_engine engine, mla_matrix l) {
+  return (mla_triangular){l, {true, MLA_POSITIVE_DIAGONAL}, engine, MLA_BALANCED};
+}
 
 /* Right-hand sides, whose rows are laid out as the triangle's are, in its storage order. Each grid
  * column holds different ones, or else all hold the same few, dense and row-major. */
@@ -11,8 +23,7 @@ typedef struct mla_sides {
   bool replicated;
 } mla_sides;
 
-/* Both are collective, and read only the lower triangle, in the order of the tiles. */
-void mla_solve_lower(mla_matrix l, mla_sides b, mla_workspace workspace);
-void mla_solve_lower_adjoint(mla_matrix l, mla_sides b, mla_workspace workspace);
+/* Collective. B = T^-1 B, or T^-H B. */
+void mla_substitute(mla_triangular t, bool adjoint, mla_sides b, mla_workspace workspace);
 
 #endif

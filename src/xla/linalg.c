@@ -4,16 +4,16 @@
 
 #include <string.h>
 
-meshla_status meshla_private_workspace_bytes(meshla_device_kind kind,
-                                             const mla_sharded_problem *problem, int64_t *bytes) {
+meshla_status meshla_private_workspace_bytes(meshla_device_kind kind, const mla_problem *problem,
+                                             int64_t *bytes) {
   mla_error error = {0};
   *bytes = 0;
   const mla_device_ops *backend = mla_device_backend(kind, &error);
-  if (!backend || !mla_sharded_check(*problem, &error))
+  if (!backend || !mla_sharded_check(problem, &error))
     return mla_publish(&error);
   /* Padding comes last, so the first rank holds the most. */
-  const mla_grid_comms comms = mla_grid_comms_arrange(NULL, 0, (int)problem->grid_rows,
-                                                      (int)problem->grid_cols, MESHLA_ROW_MAJOR);
+  const mla_grid_comms comms = mla_grid_comms_arrange(
+      NULL, 0, (int)problem->grid[MLA_ROWS], (int)problem->grid[MLA_COLS], MESHLA_ROW_MAJOR);
   mla_sharded_call call = {.problem = *problem, .backend = backend, .comms = &comms};
   const mla_job job = mla_sharded_job(&call, &error);
   if (mla_ok(&error))
@@ -23,21 +23,18 @@ meshla_status meshla_private_workspace_bytes(meshla_device_kind kind,
 }
 
 static bool bind_buffers(mla_call *call, mla_sharded_call *to) {
-  const mla_sharded_problem p = to->problem;
-  const bool factors = mla_sharded_factors(p);
-  if (!mla_expect_buffers(call, factors ? 2 : 3, factors ? 4 : 2))
+  const mla_problem *p = &to->problem;
+  const int written = mla_operand_count(p, MLA_WRITTEN), read = mla_operand_count(p, MLA_READ);
+  const int given = written + read, fresh = mla_operand_count(p, MLA_FRESH);
+  if (!mla_expect_buffers(call, 1 + given, written + 1 + fresh))
     return false;
-  const xla_buffer *result = mla_result(call, 0), *a = factors ? result : mla_operand(call, 2);
-  if (result->data != mla_operand(call, 1)->data ||
-      mla_element_count(a) * p.grid_rows * p.grid_cols != p.padded * p.padded ||
-      (!factors && mla_element_count(result) * p.grid_rows != p.padded * p.local_sides))
-    return mla_malformed(call);
-  to->a = a->data;
-  if (factors) {
-    to->info = mla_result(call, 2)->data;
-    to->log_determinant = mla_result(call, 3)->data;
-  } else {
-    to->b = result->data;
+  for (int i = 0; i < given + fresh; i++) {
+    const xla_buffer *buffer =
+        i < given ? mla_operand(call, 1 + i) : mla_result(call, i - read + 1);
+    if (mla_element_count(buffer) != mla_operand_entries(p, i) ||
+        (i < written && mla_result(call, i)->data != buffer->data))
+      return mla_malformed(call);
+    to->operands[i] = buffer->data;
   }
   return true;
 }
@@ -50,9 +47,9 @@ static void linalg(mla_call *call) {
     return;
   }
   memcpy(&sharded.problem, attribute.values, sizeof sharded.problem);
-  if (!mla_sharded_check(sharded.problem, &call->error))
+  if (!mla_sharded_check(&sharded.problem, &call->error))
     return;
-  const int rows = (int)sharded.problem.grid_rows, cols = (int)sharded.problem.grid_cols;
+  const int rows = (int)sharded.problem.grid[MLA_ROWS], cols = (int)sharded.problem.grid[MLA_COLS];
   if (!call->device) {
     mla_request_connection(call, rows, cols);
     return;
@@ -62,7 +59,8 @@ static void linalg(mla_call *call) {
 
   mla_connection connection;
   if (mla_connect(call, rows, cols, &connection)) {
-    const xla_buffer *workspace = mla_result(call, 1);
+    const xla_buffer *workspace =
+        mla_result(call, mla_operand_count(&sharded.problem, MLA_WRITTEN));
     sharded.backend = call->device->ops;
     sharded.comms = &connection.comms;
     mla_job_run(&connection.comms.all, mla_sharded_job(&sharded, &call->error), workspace->data,

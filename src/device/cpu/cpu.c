@@ -33,8 +33,8 @@ static mla_blas blas(mla_error *error) {
   return (mla_blas){&mla_lapack_blas, NULL, error};
 }
 
-static int64_t leaf_width(meshla_type type) {
-  (void)type;
+static int64_t leaf_width(meshla_type type, mla_triangle triangle) {
+  (void)type, (void)triangle;
   return 64;
 }
 
@@ -62,9 +62,8 @@ static void release(mla_device *device, void *memory) {
 }
 
 /* Each call's workspace is fresh memory, which costs far less to fault in as huge pages. */
-static void reserve(mla_device *device, meshla_type type, int64_t tile, void *workspace,
-                    size_t bytes) {
-  (void)device, (void)type, (void)tile;
+static void reserve(mla_device *device, mla_panel_size panels, void *workspace, size_t bytes) {
+  (void)device, (void)panels;
   const size_t huge_page = (size_t)1 << 21, skip = -(uintptr_t)workspace % huge_page;
   if (bytes >= skip + huge_page)
     madvise((char *)workspace + skip, (bytes - skip) / huge_page * huge_page, MADV_HUGEPAGE);
@@ -111,12 +110,8 @@ static void gemm(mla_device *device, double alpha, mla_view a, mla_view b, doubl
   mla_blas_gemm(blas(device->error), alpha, a, b, beta, c);
 }
 
-static void trsm(mla_device *device, bool lower, mla_view t, mla_view b) {
-  mla_blas_trsm(blas(device->error), MLA_LEFT, lower, t, b);
-}
-
-static void solve_leaf(mla_device *device, mla_view l, mla_view b) {
-  mla_blas_trsm(blas(device->error), MLA_RIGHT, false, mla_adjoint(l), b);
+static void trsm(mla_device *device, mla_triangle triangle, mla_view t, mla_view b) {
+  mla_blas_trsm(blas(device->error), triangle, t, b);
 }
 
 static void *run_update(void *argument) {
@@ -158,11 +153,14 @@ const mla_device_ops mla_cpu_ops = {
     .transfer = transfer,
     .join_lanes = join_lanes,
     .combine = mla_cpu_combine,
+    .fill = mla_cpu_fill,
+    .pick_rows = mla_cpu_pick_rows,
     .gemm = gemm,
     .trsm = trsm,
-    .solve_leaf = solve_leaf,
     .update = update,
     .cholesky = cholesky,
+    .lu = mla_lapack_getrf,
+    .qr = mla_lapack_geqrf,
     .check_finite = mla_cpu_check_finite,
     .conclude = mla_cpu_conclude,
 };

@@ -68,6 +68,27 @@ void mla_cpu_combine(mla_device *device, double alpha, mla_view x, double beta, 
   }
 }
 
+void mla_cpu_fill(mla_device *device, double value, mla_view y) {
+  mla_cpu_combine(device, 0, y, 0, y, MLA_ALL);
+  for (int64_t i = 0; i < y.rows; i++) {
+    for (int64_t j = 0; j < y.cols; j++)
+      store(mla_entry(y, i, j), mla_is_single(y.type), 0, value);
+  }
+}
+
+void mla_cpu_pick_rows(mla_device *device, mla_view a, const int32_t *rows, mla_view list,
+                       bool to_list) {
+  (void)device;
+  const int64_t run = a.row_major && list.row_major ? a.cols : 1;
+  const size_t bytes = (size_t)(run * mla_type_bytes(a.type));
+  for (int64_t j = 0; j < a.cols; j += run) {
+    for (int64_t i = 0; i < list.rows; i++) {
+      char *in_a = mla_entry(a, rows[i], j), *in_list = mla_entry(list, i, j);
+      memcpy(to_list ? in_list : in_a, to_list ? in_a : in_list, bytes);
+    }
+  }
+}
+
 void mla_cpu_accumulate(meshla_type type, const void *from, void *into, int64_t count) {
   combine_row(1, mla_dense((void *)from, type, 1, count, true), 1,
               mla_dense(into, type, 1, count, true));

@@ -6,6 +6,9 @@
 
 void mla_cpu_combine(mla_device *device, double alpha, mla_view x, double beta, mla_view y,
                      mla_part part);
+void mla_cpu_fill(mla_device *device, double value, mla_view y);
+void mla_cpu_pick_rows(mla_device *device, mla_view a, const int32_t *rows, mla_view list,
+                       bool to_list);
 void mla_cpu_check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
                           mla_verdict *verdict);
 void mla_cpu_conclude(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Fortran takes integers by address, so on a little-endian machine one 64-bit integer serves both
@@ -25,13 +26,17 @@ typedef void trsm_function(flag, flag, flag, flag, integer, integer, const void 
 typedef void trsv_function(flag, flag, flag, integer, void *, integer, void *, integer, size_t,
                            size_t, size_t);
 typedef void potrf_function(flag, integer, void *, integer, int64_t *, size_t);
+typedef void getrf_function(integer, integer, void *, integer, int64_t *, int64_t *);
+typedef void geqrt_function(integer, integer, integer, void *, integer, void *, integer, void *,
+                            int64_t *);
 
-enum { GEMM, GEMV, HERK, TRSM, TRSV, POTRF, ROUTINE_COUNT };
+enum { GEMM, GEMV, HERK, TRSM, TRSV, POTRF, GETRF, GEQRT, ROUTINE_COUNT };
 
 static const char *const names[ROUTINE_COUNT][MLA_TYPE_COUNT] = {
-    {"sgemm", "dgemm", "cgemm", "zgemm"}, {"sgemv", "dgemv", "cgemv", "zgemv"},
-    {"ssyrk", "dsyrk", "cherk", "zherk"}, {"strsm", "dtrsm", "ctrsm", "ztrsm"},
-    {"strsv", "dtrsv", "ctrsv", "ztrsv"}, {"spotrf", "dpotrf", "cpotrf", "zpotrf"}};
+    {"sgemm", "dgemm", "cgemm", "zgemm"},     {"sgemv", "dgemv", "cgemv", "zgemv"},
+    {"ssyrk", "dsyrk", "cherk", "zherk"},     {"strsm", "dtrsm", "ctrsm", "ztrsm"},
+    {"strsv", "dtrsv", "ctrsv", "ztrsv"},     {"spotrf", "dpotrf", "cpotrf", "zpotrf"},
+    {"sgetrf", "dgetrf", "cgetrf", "zgetrf"}, {"sgeqrt", "dgeqrt", "cgeqrt", "zgeqrt"}};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool loaded;
@@ -159,16 +164,16 @@ static void herk(void *context, const mla_blas_call *call) {
 static void trsm(void *context, const mla_blas_call *call) {
   (void)context;
   ((trsm_function *)routines[TRSM][call->type])(
-      call->left ? "L" : "R", triangle(call->lower), op(call->a), "N", INTEGER(call->m),
-      INTEGER(call->n), &call->alpha, call->a.data, INTEGER(call->a.ld), call->c.data,
-      INTEGER(call->c.ld), 1, 1, 1, 1);
+      call->left ? "L" : "R", triangle(call->lower), op(call->a), call->unit ? "U" : "N",
+      INTEGER(call->m), INTEGER(call->n), &call->alpha, call->a.data, INTEGER(call->a.ld),
+      call->c.data, INTEGER(call->c.ld), 1, 1, 1, 1);
 }
 
 static void trsv(void *context, const mla_blas_call *call) {
   (void)context;
-  ((trsv_function *)routines[TRSV][call->type])(triangle(call->lower), op(call->a), "N",
-                                                INTEGER(call->m), call->a.data, INTEGER(call->a.ld),
-                                                call->c.data, INTEGER(call->c.ld), 1, 1, 1);
+  ((trsv_function *)routines[TRSV][call->type])(
+      triangle(call->lower), op(call->a), call->unit ? "U" : "N", INTEGER(call->m), call->a.data,
+      INTEGER(call->a.ld), call->c.data, INTEGER(call->c.ld), 1, 1, 1);
 }
 
 const mla_blas_routines mla_lapack_blas = {gemm, gemv, herk, trsm, trsv};
@@ -179,4 +184,39 @@ int64_t mla_lapack_potrf(mla_view a) {
   ((potrf_function *)routines[POTRF][a.type])(triangle(!a.row_major), INTEGER(a.rows), a.data,
                                               INTEGER(a.stride), &info, 1);
   return info;
+}
+
+void mla_lapack_getrf(mla_device *device, mla_view a, int64_t *pivots) {
+  (void)device;
+  const int64_t count = mla_min(a.rows, a.cols);
+  int64_t info = 0;
+  memset(pivots, 0, (size_t)count * sizeof *pivots);
+  ((getrf_function *)routines[GETRF][a.type])(INTEGER(a.rows), INTEGER(a.cols), a.data,
+                                              INTEGER(a.stride), pivots, &info);
+  /* Pivots count from 1, so a LAPACK with 32-bit integers shows by leaving the last word 0. */
+  if (pivots[count - 1] != 0)
+    return;
+  for (int64_t i = count - 1; i >= 0; i--)
+    pivots[i] = pivots[i / 2] >> (i % 2 * 32) & INT32_MAX;
+}
+
+/* geqrt is recursive, and so much faster than geqrf on a tall panel. Its T has tau as diagonal. */
+void mla_lapack_geqrf(mla_device *device, mla_view a, void *tau) {
+  const int64_t count = mla_min(a.rows, a.cols), block = mla_min(count, 64);
+  const mla_view t = mla_dense(malloc((size_t)(2 * block * a.cols * mla_type_bytes(a.type))),
+                               a.type, block, 2 * a.cols, false);
+  if (!t.data) {
+    mla_fail(device->error, MESHLA_ERROR_MEMORY, "out of host memory");
+    return;
+  }
+  int64_t info = 0;
+  ((geqrt_function *)routines[GEQRT][a.type])(INTEGER(a.rows), INTEGER(a.cols), INTEGER(block),
+                                              a.data, INTEGER(a.stride), t.data, INTEGER(block),
+                                              mla_entry(t, 0, a.cols), &info);
+  const mla_view taus = mla_dense(tau, a.type, count, 1, true);
+  for (int64_t j = 0; j < count; j += block) {
+    const mla_view part = mla_diagonal(mla_cols(t, j, mla_min(block, count - j)));
+    mla_copy(device, part, mla_rows(taus, j, part.rows));
+  }
+  free(t.data);
 }

@@ -11,6 +11,9 @@ bool mla_lapack_load(mla_error *error);
 /* LAPACK's info for the Cholesky factorization of the view's lower triangle. */
 int64_t mla_lapack_potrf(mla_view a);
 
+void mla_lapack_getrf(mla_device *device, mla_view a, int64_t *pivots);
+void mla_lapack_geqrf(mla_device *device, mla_view a, void *tau);
+
 /* Bracket a rank's work, so that BLAS's thread count suits the number of ranks at work. */
 void mla_lapack_enter(void);
 void mla_lapack_leave(void);

@@ -144,11 +144,14 @@ static void join_lanes(mla_device *device) {
     check(device->error, cudaStreamWaitEvent(cuda->streams[lane], cuda->events[1 - lane], 0));
 }
 
-static void reserve(mla_device *device, meshla_type type, int64_t tile, void *workspace,
-                    size_t bytes) {
+static mla_vendor *solver(mla_device *device) {
+  return &((cuda_device *)device)->vendors[MLA_FOREGROUND];
+}
+
+static void reserve(mla_device *device, mla_panel_size panels, void *workspace, size_t bytes) {
   (void)workspace, (void)bytes;
-  if (tile > 0)
-    mla_vendor_reserve(&((cuda_device *)device)->vendors[MLA_FOREGROUND], type, tile);
+  if (panels.kind != MLA_NO_PANELS && panels.cols > 0)
+    mla_vendor_reserve(solver(device), panels);
 }
 
 static void *allocate(mla_device *device, size_t bytes) {
@@ -194,27 +197,46 @@ static void combine(mla_device *device, double alpha, mla_view x, double beta, m
   check_launch(device);
 }
 
+static void fill(mla_device *device, double value, mla_view y) {
+  mla_launch_fill(device->stream, value, y);
+  check_launch(device);
+}
+
+static void pick_rows(mla_device *device, mla_view a, const int32_t *rows, mla_view list,
+                      bool to_list) {
+  mla_launch_pick_rows(device->stream, a, rows, list, to_list);
+  check_launch(device);
+}
+
 static void gemm(mla_device *device, double alpha, mla_view a, mla_view b, double beta,
                  mla_view c) {
   mla_blas_gemm(blas(device, MLA_FOREGROUND), alpha, a, b, beta, c);
 }
 
-static void trsm(mla_device *device, bool lower, mla_view t, mla_view b) {
-  mla_blas_trsm(blas(device, MLA_FOREGROUND), MLA_LEFT, lower, t, b);
+static bool suits_leaf_kernel(mla_triangle triangle) {
+  return triangle.lower && triangle.diagonal != MLA_ANY_DIAGONAL;
 }
 
-static void solve_leaf(mla_device *device, mla_view l, mla_view b) {
-  mla_launch_leaf(device->stream, mla_adjoint(l), b);
+static int64_t leaf_width(meshla_type type, mla_triangle triangle) {
+  return suits_leaf_kernel(triangle) ? mla_leaf_width(type) : 256;
+}
+
+static void trsm(mla_device *device, mla_triangle triangle, mla_view t, mla_view b) {
+  if (!suits_leaf_kernel(triangle) || t.cols > mla_leaf_width(t.type)) {
+    mla_blas_trsm(blas(device, MLA_FOREGROUND), triangle, t, b);
+    return;
+  }
+  mla_launch_leaf(device->stream, mla_transpose(t), triangle.diagonal == MLA_UNIT_DIAGONAL,
+                  mla_transpose(b));
   check_launch(device);
 }
 
-static mla_product pack(mla_device *device, mla_view a, mla_view b, void *buffer) {
+static bool pack(mla_device *device, mla_product product) {
   if (((cuda_device *)device)->updater.kernel == MLA_UPDATE_NONE)
-    return (mla_product){a, b, NULL};
-  const mla_product product = {a, b, buffer};
+    return false;
   mla_launch_split(device->stream, product);
   check_launch(device);
-  return product;
+  return true;
 }
 
 static void update(mla_device *device, mla_lane lane, mla_view c, mla_product product,
@@ -238,10 +260,18 @@ static void cholesky(mla_device *device, mla_view a, void *scratch, mla_pivot_pl
   cuda_device *cuda = (cuda_device *)device;
   const mla_view l = mla_dense(scratch, a.type, a.rows, a.cols, false);
   mla_launch_combine(device->stream, 1, a, 0, l, MLA_LOWER);
-  mla_vendor_potrf(&cuda->vendors[MLA_FOREGROUND], l, cuda->tile_info);
+  mla_vendor_factor(solver(device), MLA_CHOLESKY, l, NULL, cuda->tile_info);
   mla_launch_combine(device->stream, 1, l, 0, a, MLA_LOWER);
   mla_launch_check_pivots(device->stream, l, cuda->tile_info, place, verdict);
   check_launch(device);
+}
+
+static void lu(mla_device *device, mla_view a, int64_t *pivots) {
+  mla_vendor_factor(solver(device), MLA_LU, a, pivots, ((cuda_device *)device)->tile_info);
+}
+
+static void qr(mla_device *device, mla_view a, void *tau) {
+  mla_vendor_factor(solver(device), MLA_QR, a, tau, ((cuda_device *)device)->tile_info);
 }
 
 static void check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
@@ -258,7 +288,7 @@ static void conclude(mla_device *device, const mla_verdict *verdict, mla_view a,
 
 const mla_device_ops mla_cuda_ops = {
     .host_memory = false,
-    .leaf_width = mla_leaf_width,
+    .leaf_width = leaf_width,
     .packed_bytes = mla_split_bytes,
     .cholesky_bytes = cholesky_bytes,
     .open = open_device,
@@ -269,12 +299,15 @@ const mla_device_ops mla_cuda_ops = {
     .transfer = transfer,
     .join_lanes = join_lanes,
     .combine = combine,
+    .fill = fill,
+    .pick_rows = pick_rows,
     .gemm = gemm,
     .trsm = trsm,
-    .solve_leaf = solve_leaf,
     .pack = pack,
     .update = update,
     .cholesky = cholesky,
+    .lu = lu,
+    .qr = qr,
     .check_finite = check_finite,
     .conclude = conclude,
 };

@@ -39,6 +39,38 @@ __global__ void combine(Real<T> alpha, Matrix<T> x, bool conjugate, Real<T> beta
   }
 }
 
+template <class T> __global__ void fill(Real<T> value, Matrix<T> y) {
+  const int64_t index = static_cast<int64_t>(blockIdx.x) * threads + threadIdx.x;
+  if (index < y.rows * y.cols)
+    y(index / y.cols, index % y.cols) = T{value};
+}
+
+constexpr int picks_per_thread = 4;
+
+// Threads run along the rows of a row-major A, and down the list for a column-major one.
+template <class T>
+__global__ void pick_rows(Matrix<T> a, const int32_t *rows, Matrix<T> list, bool to_list) {
+  const bool along = a.col_step == 1;
+  const int64_t length = along ? list.cols : list.rows, span = int64_t{threads} * picks_per_thread;
+  const int64_t pieces = (length + span - 1) / span, line = blockIdx.x / pieces;
+  const int64_t first = blockIdx.x % pieces * span + threadIdx.x;
+  const auto entry = [&](int k, bool in_list) -> T & {
+    const int64_t at = first + int64_t{k} * threads, i = along ? line : at, j = along ? at : line;
+    return in_list ? list(i, j) : a(rows[i], j);
+  };
+  T values[picks_per_thread] = {};
+#pragma unroll
+  for (int k = 0; k < picks_per_thread; k++) {
+    if (first + int64_t{k} * threads < length)
+      values[k] = entry(k, !to_list);
+  }
+#pragma unroll
+  for (int k = 0; k < picks_per_thread; k++) {
+    if (first + int64_t{k} * threads < length)
+      entry(k, to_list) = values[k];
+  }
+}
+
 __device__ void note_failure(mla_verdict *verdict, int64_t step, int64_t row) {
   atomicMax(reinterpret_cast<long long *>(&verdict->failure), MLA_FAILURE(step, row));
 }
@@ -108,6 +140,8 @@ void mla_entrywise_load() {
   for_each_type([](auto zero) {
     using T = decltype(zero);
     load_kernel(combine<T>);
+    load_kernel(fill<T>);
+    load_kernel(pick_rows<T>);
     load_kernel(check_finite<T>);
     load_kernel(check_pivots<T>);
     load_kernel(conclude<T>);
@@ -131,6 +165,25 @@ void mla_launch_combine(cudaStream_t stream, double alpha, mla_view x, double be
     combine<T><<<blocks, dim3(patch, patch_rows_at_once), 0, stream>>>(
         static_cast<Real<T>>(alpha), Matrix<T>(x), x.conjugated != y.conjugated,
         static_cast<Real<T>>(beta), Matrix<T>(y), lowest, highest);
+  });
+}
+
+void mla_launch_fill(cudaStream_t stream, double value, mla_view y) {
+  with_type(y.type, [&](auto zero) {
+    using T = decltype(zero);
+    fill<T><<<blocks_for(y.rows * y.cols, threads), threads, 0, stream>>>(
+        static_cast<Real<T>>(value), Matrix<T>(y));
+  });
+}
+
+void mla_launch_pick_rows(cudaStream_t stream, mla_view a, const int32_t *rows, mla_view list,
+                          bool to_list) {
+  const mla_view lines = mla_col_step(a) == 1 ? list : mla_transpose(list);
+  const unsigned blocks =
+      blocks_for(lines.rows, 1) * blocks_for(lines.cols, int64_t{threads} * picks_per_thread);
+  with_type(a.type, [&](auto zero) {
+    using T = decltype(zero);
+    pick_rows<T><<<blocks, threads, 0, stream>>>(Matrix<T>(a), rows, Matrix<T>(list), to_list);
   });
 }
 

@@ -16,6 +16,9 @@ extern "C" {
 void mla_entrywise_load(void);
 void mla_launch_combine(cudaStream_t stream, double alpha, mla_view x, double beta, mla_view y,
                         mla_part part);
+void mla_launch_fill(cudaStream_t stream, double value, mla_view y);
+void mla_launch_pick_rows(cudaStream_t stream, mla_view a, const int32_t *rows, mla_view list,
+                          bool to_list);
 void mla_launch_check_finite(cudaStream_t stream, mla_view a, int64_t row, int64_t col,
                              mla_verdict *verdict);
 void mla_launch_check_pivots(cudaStream_t stream, mla_view l, const int *info,
@@ -23,10 +26,10 @@ void mla_launch_check_pivots(cudaStream_t stream, mla_view l, const int *info,
 void mla_launch_conclude(cudaStream_t stream, const mla_verdict *verdict, mla_view a, int32_t *info,
                          void *log_determinant);
 
-/* B = B U^-1 for an upper triangle with a real diagonal, at most mla_leaf_width wide. */
+/* B = B U^-1 for an upper triangle with a real or unit diagonal, at most mla_leaf_width wide. */
 void mla_leaf_load(void);
 int64_t mla_leaf_width(meshla_type type);
-void mla_launch_leaf(cudaStream_t stream, mla_view u, mla_view b);
+void mla_launch_leaf(cudaStream_t stream, mla_view u, bool unit, mla_view b);
 
 /* Single precision as pairs of float16; split.cuh describes the method and the format. */
 void mla_split_load(void);

@@ -53,7 +53,8 @@ __device__ void divide_rows(T *v, const Real<T> (&diagonal)[groups]) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(threads) solve_leaf(Matrix<T> u, bool conjugate, Matrix<T> b) {
+__global__ void __launch_bounds__(threads)
+    solve_leaf(Matrix<T> u, bool conjugate, bool unit, Matrix<T> b) {
   extern __shared__ __align__(16) char memory[];
   T *v = reinterpret_cast<T *>(memory);
   constexpr int groups = width<T> / warp_size;
@@ -66,13 +67,14 @@ __global__ void __launch_bounds__(threads) solve_leaf(Matrix<T> u, bool conjugat
 #pragma unroll
   for (int g = 0; g < groups; g++) {
     const int j = g * warp_size + lane;
-    diagonal[g] = j < b.cols ? real_part(u(j, j)) : 1;
+    diagonal[g] = j < b.cols && !unit ? real_part(u(j, j)) : 1;
 #pragma unroll
     for (int r = 0; r < rows_per_warp; r++)
       y[r][g] = top + r < b.rows && j < b.cols ? b(top + r, j) : T{};
   }
   load_triangle(u, conjugate, v);
-  divide_rows(v, diagonal);
+  if (!unit)
+    divide_rows(v, diagonal);
 
 #pragma unroll
   for (int g = 0; g < groups; g++) {
@@ -118,11 +120,11 @@ int64_t mla_leaf_width(meshla_type type) {
   return result;
 }
 
-void mla_launch_leaf(cudaStream_t stream, mla_view u, mla_view b) {
+void mla_launch_leaf(cudaStream_t stream, mla_view u, bool unit, mla_view b) {
   const unsigned blocks = blocks_for(b.rows, int64_t{warps} * rows_per_warp);
   with_type(b.type, [&](auto zero) {
     using T = decltype(zero);
-    solve_leaf<T>
-        <<<blocks, threads, shared_bytes<T>, stream>>>(Matrix<T>(u), u.conjugated, Matrix<T>(b));
+    solve_leaf<T><<<blocks, threads, shared_bytes<T>, stream>>>(Matrix<T>(u), u.conjugated, unit,
+                                                                Matrix<T>(b));
   });
 }

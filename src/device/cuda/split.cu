@@ -1,4 +1,4 @@
-// Packs the factors of a product into the format of split.cuh.
+// Packs the factors of a product into the format of split.cuh. Sizes count real numbers.
 #include "device/cuda/split.cuh"
 
 #include <cuda_fp16.h>
@@ -7,98 +7,286 @@ using namespace mla;
 
 namespace {
 
-constexpr int warps = 8;
-
-// The largest entry of a row lands in [2^14, 2^15).
-constexpr int top_exponent = 14, lowest_exponent = -100, exponent_bias = 127, mantissa_bits = 23;
+// A thread block takes a band of rows, and each thread one chunk of a row in every depth block.
+constexpr int chunk = 8, chunks = block_depth / chunk, band = 32, threads = band * chunks;
+constexpr int lowest_exponent = -100, highest_exponent = 100, exponent_bias = 127;
+constexpr int mantissa_bits = 23, faint_exponent = -17, small_exponent = -9;
 
 struct Factor {
-  Matrix<float> source; // in entries, not in real numbers
+  Matrix<float> source; // in entries
   Packed packed;
-  bool conjugate;
+  float *weights; // of the columns, or null
+  int complex;    // 1 or 0
+  bool conjugate, doubled, vectors;
+  unsigned bands;
 };
 
-// The pair of real numbers that starts at 2 k in the row.
-template <bool complex> __device__ float2 load_pair(const Factor &f, int64_t row, int64_t k) {
-  if (complex) {
-    if (k >= f.source.cols)
-      return {0, 0};
-    const auto *entries = reinterpret_cast<const float2 *>(f.source.data);
-    const float2 z = __ldg(entries + row * f.source.row_step + k * f.source.col_step);
-    return {z.x, f.conjugate ? -z.y : z.y};
+struct Factors {
+  Factor of[2];
+  unsigned *findings;
+};
+
+struct Chunk {
+  float x[chunk];
+};
+
+// This thread's part. Neighbouring threads read neighbouring memory in either storage order.
+struct Place {
+  int factor, row_in_band, chunk_in_block;
+  int64_t row;
+
+  __device__ Place(const Factors &both, unsigned band_index)
+      : factor(band_index >= both.of[0].bands) {
+    const int thread = static_cast<int>(threadIdx.x);
+    const bool along = both.of[factor].source.col_step == 1;
+    row_in_band = along ? thread / chunks : thread % band;
+    chunk_in_block = along ? thread % chunks : thread / band;
+    row = int64_t{band_index - factor * both.of[0].bands} * band + row_in_band;
   }
-  return {2 * k < f.source.cols ? __ldg(&f.source(row, 2 * k)) : 0,
-          2 * k + 1 < f.source.cols ? __ldg(&f.source(row, 2 * k + 1)) : 0};
+
+  __device__ int first(int depth_block) const {
+    return depth_block * block_depth + chunk_in_block * chunk;
+  }
+};
+
+__device__ Chunk load_vectors(const float *from) {
+  const float4 a = __ldg(reinterpret_cast<const float4 *>(from));
+  const float4 b = __ldg(reinterpret_cast<const float4 *>(from) + 1);
+  return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
 }
 
-__device__ void store_pair(const Packed &packed, int64_t row, int depth_block, int lane, float2 x) {
-  const __half2 high = __float22half2_rn(x);
-  const float2 rounded = __half22float2(high);
-  char *at = packed.block(row / block_rows, depth_block) +
-             swizzled(static_cast<int>(row % block_rows), 4 * lane);
-  *reinterpret_cast<__half2 *>(at) = high;
-  *reinterpret_cast<__half2 *>(at + half_bytes) =
-      __floats2half2_rn(x.x - rounded.x, x.y - rounded.y);
+// Zeros beyond the matrix.
+__device__ Chunk load(const Factor &f, int64_t row, int first) {
+  const int64_t depth = row < f.source.rows ? f.source.cols << f.complex : 0;
+  const float *line = f.source.data + (row * f.source.row_step << f.complex);
+  if (f.vectors && first + chunk <= depth)
+    return load_vectors(line + first);
+  Chunk c;
+#pragma unroll
+  for (int i = 0; i < chunk; i++) {
+    const int64_t offset = ((first + i) >> f.complex) * f.source.col_step << f.complex;
+    c.x[i] = first + i < depth ? __ldg(line + offset + (i & f.complex)) : 0;
+  }
+  return c;
+}
+
+__device__ Chunk load_weighted(const Factor &f, int64_t row, int first) {
+  Chunk c = load(f, row, first);
+  if (f.weights) {
+    const Chunk weights = load_vectors(f.weights + first);
+#pragma unroll
+    for (int i = 0; i < chunk; i++)
+      c.x[i] *= weights.x[i];
+  }
+  return c;
+}
+
+// As integers, magnitudes keep their order and NaN is the largest.
+__device__ int magnitude(float x) {
+  return __float_as_int(fabsf(x));
+}
+
+__device__ int exponent_of(int magnitude) {
+  return (magnitude >> mantissa_bits) - exponent_bias;
 }
 
 __device__ float power_of_two(int exponent) {
   return __int_as_float((exponent + exponent_bias) << mantissa_bits);
 }
 
-// One warp for each row; the second pass over it comes from the cache.
-template <bool complex> __device__ void split_row(const Factor &f, int64_t row, bool doubled) {
-  const int lane = static_cast<int>(threadIdx.x % warp_size);
-  float largest = 0;
-#pragma unroll 8
-  for (int d = 0; d < f.packed.depth_blocks; d++) {
-    const float2 x = load_pair<complex>(f, row, d * warp_size + lane);
-    largest = fmaxf(largest, fmaxf(fabsf(x.x), fabsf(x.y)));
-  }
-  for (int distance = warp_size / 2; distance > 0; distance /= 2)
-    largest = fmaxf(largest, __shfl_xor_sync(whole_warp, largest, distance));
-  const int exponent =
-      max((__float_as_int(largest) >> mantissa_bits) - exponent_bias, lowest_exponent);
-  const float scale = power_of_two(top_exponent - exponent);
+constexpr int bands_at_once = 16;
 
-  const int64_t first = doubled ? 2 * row : row;
-  if (lane < (doubled ? 2 : 1))
-    f.packed.scales[first + lane] = power_of_two(exponent - top_exponent);
-#pragma unroll 8
+// Leaves each column's largest magnitude in the weights, which start as zeros.
+__global__ void measure_columns(const __grid_constant__ Factors both, int factor) {
+  __shared__ int largest[block_depth];
+  const Factor &f = both.of[factor];
+  const Place me(both, factor * both.of[0].bands);
+  const int depth_block = static_cast<int>(blockIdx.y), thread = static_cast<int>(threadIdx.x);
+  if (thread < block_depth)
+    largest[thread] = 0;
+  __syncthreads();
+  int mine[chunk] = {};
+#pragma unroll 4
+  for (int b = 0; b < bands_at_once; b++) {
+    const int64_t row = (int64_t{blockIdx.x} * bands_at_once + b) * band + me.row_in_band;
+    const Chunk c = load(f, row, me.first(depth_block));
+#pragma unroll
+    for (int i = 0; i < chunk; i++)
+      mine[i] = max(mine[i], magnitude(c.x[i]));
+  }
+#pragma unroll
+  for (int i = 0; i < chunk; i++)
+    atomicMax(&largest[me.first(0) + i], mine[i]);
+  __syncthreads();
+  if (thread < block_depth)
+    atomicMax(reinterpret_cast<int *>(f.weights) + int64_t{depth_block} * block_depth + thread,
+              largest[thread]);
+}
+
+// One block for each depth block. A column that meets only zeros must not take up any range.
+__global__ void balance_columns(float *a, float *b, int complex) {
+  const unsigned k = blockIdx.x * block_depth + threadIdx.x;
+  const int in_a = max(magnitude(a[k]), magnitude(a[k ^ complex]));
+  const int in_b = max(magnitude(b[k]), magnitude(b[k ^ complex]));
+  __syncthreads();
+  const int shift = min(max((exponent_of(in_b) - exponent_of(in_a)) / 2, -126), 126);
+  a[k] = in_b ? power_of_two(shift) : 0;
+  b[k] = in_a ? power_of_two(-shift) : 0;
+}
+
+// Collective over the thread block, and to be called once.
+__device__ int row_exponent(const Factor &f, const Place &me) {
+  __shared__ int largest[band];
+  if (threadIdx.x < band)
+    largest[threadIdx.x] = 0;
+  __syncthreads();
+  int mine = 0;
+#pragma unroll 4
   for (int d = 0; d < f.packed.depth_blocks; d++) {
-    const float2 x = load_pair<complex>(f, row, d * warp_size + lane);
-    store_pair(f.packed, first, d, lane, {x.x * scale, x.y * scale});
-    if (doubled)
-      store_pair(f.packed, first + 1, d, lane, {-x.y * scale, x.x * scale});
+    const Chunk c = load_weighted(f, me.row, me.first(d));
+#pragma unroll
+    for (const float x : c.x)
+      mine = max(mine, magnitude(x));
+  }
+  atomicMax(&largest[me.row_in_band], mine);
+  __syncthreads();
+  return max(exponent_of(largest[me.row_in_band]), lowest_exponent);
+}
+
+// A row is sparse if fewer than 55% of its entries are within 2^-9 of its largest.
+__global__ void survey(const __grid_constant__ Factors both) {
+  __shared__ int large[band], nonzero[band], faint[band];
+  const Place me(both, blockIdx.x);
+  const Factor &f = both.of[me.factor];
+  if (threadIdx.x < band)
+    large[threadIdx.x] = nonzero[threadIdx.x] = faint[threadIdx.x] = 0;
+  const int exponent = row_exponent(f, me);
+  const float small = power_of_two(exponent + small_exponent);
+  const float least = power_of_two(exponent + faint_exponent);
+  int large_count = 0, nonzero_count = 0, faint_count = 0;
+#pragma unroll 4
+  for (int d = 0; d < f.packed.depth_blocks; d++) {
+    const Chunk c = load_weighted(f, me.row, me.first(d));
+#pragma unroll
+    for (int i = 0; i < chunk; i++) {
+      const float size = f.complex ? fmaxf(fabsf(c.x[i]), fabsf(c.x[i ^ 1])) : fabsf(c.x[i]);
+      large_count += size >= small;
+      nonzero_count += size != 0;
+      faint_count += size != 0 && size < least;
+    }
+  }
+  atomicAdd(&large[me.row_in_band], large_count);
+  atomicAdd(&nonzero[me.row_in_band], nonzero_count);
+  atomicAdd(&faint[me.row_in_band], faint_count);
+  __syncthreads();
+  const int i = me.row_in_band;
+  if (me.chunk_in_block != 0 || (nonzero[i] == 0 && exponent <= highest_exponent))
+    return;
+  const bool sparse = 20 * int64_t{large[i]} < 11 * (f.source.cols << f.complex);
+  unsigned found = (faint[i] ? has_faint_entry : 0) | (sparse ? has_sparse_row : 0);
+  found <<= me.factor * factor_bits;
+  if ((sparse && faint[i]) || exponent > highest_exponent)
+    found |= out_of_range;
+  if (found & ~*both.findings)
+    atomicOr(both.findings, found);
+}
+
+__device__ void store(const Packed &packed, int64_t row, int first, const Chunk &c, bool floats) {
+  char *block = packed.block(row / block_rows, first / block_depth);
+  const int line = static_cast<int>(row % block_rows), k = first % block_depth;
+  if (floats) {
+    char *half = block + int64_t{k / (block_depth / 2)} * half_bytes;
+    const int byte = k % (block_depth / 2) * 4;
+    *reinterpret_cast<float4 *>(half + swizzled(line, byte)) = {c.x[0], c.x[1], c.x[2], c.x[3]};
+    *reinterpret_cast<float4 *>(half + swizzled(line, byte + 16)) = {c.x[4], c.x[5], c.x[6],
+                                                                     c.x[7]};
+    return;
+  }
+  struct alignas(16) Halves {
+    __half2 pairs[chunk / 2];
+  } high, low;
+#pragma unroll
+  for (int i = 0; i < chunk; i += 2) {
+    high.pairs[i / 2] = __floats2half2_rn(c.x[i], c.x[i + 1]);
+    const float2 rounded = __half22float2(high.pairs[i / 2]);
+    low.pairs[i / 2] = __floats2half2_rn(c.x[i] - rounded.x, c.x[i + 1] - rounded.y);
+  }
+  char *at = block + swizzled(line, 2 * k);
+  *reinterpret_cast<uint4 *>(at) = *reinterpret_cast<const uint4 *>(&high);
+  *reinterpret_cast<uint4 *>(at + half_bytes) = *reinterpret_cast<const uint4 *>(&low);
+}
+
+__global__ void split(const __grid_constant__ Factors both) {
+  const Place me(both, blockIdx.x);
+  const Factor &f = both.of[me.factor];
+  const bool floats = needs_floats(both.findings);
+  const int exponent = floats ? 0 : row_exponent(f, me);
+  if (me.row >= f.source.rows)
+    return;
+  const float scale = floats ? 1 : power_of_two(top_exponent - exponent);
+  const float imaginary_scale = f.conjugate ? -scale : scale;
+  const int64_t row = f.doubled ? 2 * me.row : me.row;
+  if (me.chunk_in_block < (f.doubled ? 2 : 1))
+    f.packed.scales[row + me.chunk_in_block] = power_of_two(exponent);
+#pragma unroll 4
+  for (int d = 0; d < f.packed.depth_blocks; d++) {
+    Chunk c = floats ? load(f, me.row, me.first(d)) : load_weighted(f, me.row, me.first(d));
+    Chunk turned;
+#pragma unroll
+    for (int i = 0; i < chunk; i += 2) {
+      turned.x[i + 1] = c.x[i] *= scale;
+      turned.x[i] = -(c.x[i + 1] *= imaginary_scale);
+    }
+    store(f.packed, row, me.first(d), c, floats);
+    if (f.doubled)
+      store(f.packed, row + 1, me.first(d), turned, floats);
   }
 }
 
-template <bool complex> __global__ void split(Factor a, Factor b, int64_t rows) {
-  const int64_t row = static_cast<int64_t>(blockIdx.x) * warps + threadIdx.x / warp_size;
-  if (row < a.source.rows)
-    split_row<complex>(a, row, false);
-  else if (row < rows)
-    split_row<complex>(b, row - a.source.rows, complex);
+Factor describe(mla_product product, int factor) {
+  const mla_view v = factor ? product.b : product.a;
+  const bool complex = mla_is_complex(v.type);
+  const auto offsets = reinterpret_cast<uintptr_t>(v.data) | v.stride * mla_type_bytes(v.type);
+  return {Matrix<float>(v),
+          factor ? packed_b(product) : packed_a(product),
+          product.accuracy == MLA_NORMWISE ? nullptr : header(product).weights(factor),
+          complex,
+          v.conjugated,
+          complex && factor,
+          v.row_major && offsets % sizeof(float4) == 0,
+          factor && shares_packing(product) ? 0 : blocks_for(v.rows, band)};
 }
 
 } // namespace
 
 void mla_split_load() {
-  load_kernel(split<false>);
-  load_kernel(split<true>);
+  load_kernel(measure_columns);
+  load_kernel(balance_columns);
+  load_kernel(survey);
+  load_kernel(split);
 }
 
 size_t mla_split_bytes(meshla_type type, int64_t a_rows, int64_t b_rows, int64_t depth) {
   if (!mla_is_single(type))
     return 0;
   const int reals = reals_per_entry(type);
-  return Packed(nullptr, a_rows, depth * reals).bytes +
+  return Header(nullptr, depth * reals).bytes() + Packed(nullptr, a_rows, depth * reals).bytes +
          Packed(nullptr, b_rows * reals, depth * reals).bytes;
 }
 
 void mla_launch_split(cudaStream_t stream, mla_product product) {
-  const Factor a = {Matrix<float>(product.a), packed_a(product), product.a.conjugated};
-  const Factor b = {Matrix<float>(product.b), packed_b(product), product.b.conjugated};
-  const int64_t rows = product.a.rows + (shares_packing(product) ? 0 : product.b.rows);
-  const auto kernel = mla_is_complex(product.a.type) ? split<true> : split<false>;
-  kernel<<<blocks_for(rows, warps), warps * warp_size, 0, stream>>>(a, b, rows);
+  const Factors both = {{describe(product, 0), describe(product, 1)}, findings(product)};
+  const Factor &a = both.of[0], &b = both.of[1];
+  if (product.accuracy != MLA_NORMWISE) {
+    const unsigned depth_blocks = a.packed.depth_blocks;
+    cudaMemsetAsync(product.packed, 0, header(product).bytes(), stream);
+    for (int factor = 0; factor < 2; factor++) {
+      const dim3 blocks(blocks_for(both.of[factor].bands, bands_at_once), depth_blocks);
+      measure_columns<<<blocks, threads, 0, stream>>>(both, factor);
+    }
+    balance_columns<<<depth_blocks, block_depth, 0, stream>>>(a.weights, b.weights, a.complex);
+  }
+  if (both.findings)
+    survey<<<a.bands + b.bands, threads, 0, stream>>>(both);
+  split<<<a.bands + b.bands, threads, 0, stream>>>(both);
 }

@@ -5,9 +5,13 @@
 //
 //     A B^T = high(A) low(B)^T + low(A) high(B)^T + high(A) high(B)^T
 //
-// up to 2^-22 of each term plus 2^-39 of the two rows' largest entries. For Cholesky that is within
-// the usual backward error, however the matrix is scaled. It is not enough for a general product,
-// whose columns may need balancing too.
+// up to 2^-22 of each term plus 2^-39 of the two rows' largest entries. That is MLA_NORMWISE.
+// MLA_BALANCED first scales each column of A against the same column of B, by a power of two.
+//
+// MLA_ENTRYWISE then surveys the rows. The second term comes only from faint entries, those under
+// 2^-17 of their row's largest. It is within float32's own bound if the other row's large entries
+// meet this row's somewhere, which is sure when neither row is sparse. If some faint entry could
+// meet a sparse row, the blocks hold the floats themselves and the kernel multiplies those.
 //
 // A complex product is a real one: A is read as (re, im) pairs, and each row of B becomes the two
 // rows (re, im) and (-im, re), which give the real and imaginary parts of A B^H.
@@ -48,18 +52,58 @@ struct Packed {
   }
 };
 
+// What the survey found, as bits. The two factors' are `factor_bits` apart.
+constexpr unsigned has_faint_entry = 1, has_sparse_row = 2, factor_bits = 2, out_of_range = 16;
+
+__device__ inline bool needs_floats(const unsigned *findings) {
+  const unsigned a = findings ? *findings : 0, b = a >> factor_bits;
+  return (a & out_of_range) || ((a & has_faint_entry) && (b & has_sparse_row)) ||
+         ((b & has_faint_entry) && (a & has_sparse_row));
+}
+
+// The largest entry of a row lands in [2^14, 2^15). Its scale is stored without that 2^14.
+constexpr int top_exponent = 14;
+
+// The start of the buffer: the findings, and then a number for each column of each factor.
+struct Header {
+  unsigned *findings;
+  int64_t columns;
+
+  static constexpr int lead = 256 / sizeof(float);
+
+  Header(void *buffer, int64_t depth)
+      : findings(static_cast<unsigned *>(buffer)),
+        columns(mla_ceil_div(depth, block_depth) * block_depth) {}
+
+  float *weights(int factor) const {
+    return reinterpret_cast<float *>(findings) + lead + factor * columns;
+  }
+  size_t bytes() const {
+    return (lead + 2 * columns) * sizeof(float);
+  }
+};
+
 inline int reals_per_entry(meshla_type type) {
   return mla_is_complex(type) ? 2 : 1;
 }
 
+inline Header header(mla_product p) {
+  return {p.packed, p.a.cols * reals_per_entry(p.a.type)};
+}
+
+inline unsigned *findings(mla_product p) {
+  return p.accuracy == MLA_ENTRYWISE ? header(p).findings : nullptr;
+}
+
 inline Packed packed_a(mla_product p) {
-  return {static_cast<char *>(p.packed), p.a.rows, p.a.cols * reals_per_entry(p.a.type)};
+  return {static_cast<char *>(p.packed) + header(p).bytes(), p.a.rows,
+          p.a.cols * reals_per_entry(p.a.type)};
 }
 
 // A real A A^T needs only one copy.
 inline bool shares_packing(mla_product p) {
-  return !mla_is_complex(p.a.type) && p.a.data == p.b.data && p.a.rows >= p.b.rows &&
-         p.a.stride == p.b.stride && p.a.row_major == p.b.row_major;
+  return p.accuracy == MLA_NORMWISE && !mla_is_complex(p.a.type) && p.a.data == p.b.data &&
+         p.a.rows >= p.b.rows && p.a.stride == p.b.stride && p.a.row_major == p.b.row_major;
 }
 
 inline Packed packed_b(mla_product p) {

@@ -41,6 +41,8 @@ void mla_launch_update(cudaStream_t stream, mla_updater updater, mla_view c, mla
   const int reals = reals_per_entry(c.type);
   Update u = {packed_a(product),
               packed_b(product),
+              findings(product),
+              static_cast<float>(product.alpha),
               reinterpret_cast<float *>(c.data),
               mla_row_step(c) * reals,
               mla_col_step(c) * reals,

@@ -1,5 +1,5 @@
 // What the two tensor-core update kernels share: which 128 x 128 blocks of C a thread block takes,
-// and how it subtracts a finished block. Columns count real numbers, two to a complex entry.
+// and how it adds a finished block. Columns count real numbers, two to a complex entry.
 //
 // Tensor cores truncate as they accumulate, so a long sum drifts. Both kernels therefore sum only
 // one depth block there, small products first, and add those partial sums in ordinary float32.
@@ -24,6 +24,8 @@ constexpr int most_bands = 128;
 
 struct Update {
   Packed a, b;
+  const unsigned *findings;
+  float alpha;
   float *c;
   int64_t row_step, col_step; // in floats, from one entry to the next
   int rows;
@@ -121,8 +123,9 @@ struct RowPart {
 // `sums` has the accumulator layout of both instructions: a warp holds 16 rows, and entries 4 t to
 // 4 t + 3 are the pairs of the t-th group in two rows 8 apart. All loads of a row come before its
 // stores, which the compiler could not arrange for fear of overlap.
-__device__ inline void subtract_block(const Update &u, const Assignment &mine, int row_block,
-                                      const float (&sums)[sums_per_thread]) {
+__device__ inline void add_block(const Update &u, const Assignment &mine, int row_block,
+                                 bool floats, const float (&sums)[sums_per_thread]) {
+  const float weight = floats ? u.alpha : u.alpha / (1 << 2 * top_exponent);
   const int warp = static_cast<int>(threadIdx.x / warp_size);
   const int lane = static_cast<int>(threadIdx.x % warp_size);
   const int block_left = mine.col_block * block_cols, left = block_left + 2 * (lane % 4);
@@ -142,15 +145,43 @@ __device__ inline void subtract_block(const Update &u, const Assignment &mine, i
 
     float2 c[groups];
     part.load(c);
-    const float row_scale = __ldg(u.a.scales + i);
+    const float row_scale = weight * __ldg(u.a.scales + i);
 #pragma unroll
     for (int t = 0; t < groups; t++) {
       const float2 col_scale =
           __ldg(reinterpret_cast<const float2 *>(u.b.scales + left + int64_t{group_cols} * t));
-      c[t].x -= sums[4 * t + 2 * half] * row_scale * col_scale.x;
-      c[t].y -= sums[4 * t + 2 * half + 1] * row_scale * col_scale.y;
+      c[t].x += sums[4 * t + 2 * half] * row_scale * col_scale.x;
+      c[t].y += sums[4 * t + 2 * half + 1] * row_scale * col_scale.y;
     }
     part.store(c);
+  }
+}
+
+__device__ inline float4 load_floats(uint32_t block, int row, int k) {
+  constexpr int per_line = line_bytes / sizeof(float);
+  float4 x;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(x.x), "=f"(x.y), "=f"(x.z), "=f"(x.w)
+               : "r"(block + k / per_line * half_bytes + swizzled(row, k % per_line * 4))
+               : "memory");
+  return x;
+}
+
+// One depth block in plain float32, for factors whose range float16 cannot hold.
+__device__ inline void multiply_floats(float (&sums)[sums_per_thread], uint32_t a, uint32_t b) {
+  const int lane = static_cast<int>(threadIdx.x % warp_size);
+  const int row = static_cast<int>(threadIdx.x / warp_size) * rows_per_warp + lane / 4;
+#pragma unroll 1
+  for (int k = 0; k < block_depth; k += 4) {
+    const float4 x[2] = {load_floats(a, row, k), load_floats(a, row + 8, k)};
+#pragma unroll
+    for (int j = 0; j < 2 * groups; j++) {
+      const float4 y = load_floats(b, j / 2 * group_cols + 2 * (lane % 4) + j % 2, k);
+#pragma unroll
+      for (int half = 0; half < 2; half++)
+        sums[j / 2 * 4 + 2 * half + j % 2] +=
+            x[half].x * y.x + x[half].y * y.y + x[half].z * y.z + x[half].w * y.w;
+    }
   }
 }
 

@@ -76,6 +76,7 @@ __device__ void multiply_stage(float (&sums)[sums_per_thread], uint32_t a, uint3
 __global__ void __launch_bounds__(threads, 1) update_mma(const __grid_constant__ Update u) {
   extern __shared__ __align__(128) char memory[];
   const Assignment mine = assignment(u);
+  const bool floats = needs_floats(u.findings);
   const auto stage = [&](int d) { return shared_address(memory) + d % stages * stage_bytes; };
   for (int row_block = mine.first_row_block; row_block < mine.end_row_block; row_block++) {
     const auto fetch = [&](int d) {
@@ -89,10 +90,13 @@ __global__ void __launch_bounds__(threads, 1) update_mma(const __grid_constant__
       __syncthreads();
       if (d + 1 < u.a.depth_blocks)
         fetch(d + 1);
-      multiply_stage(sums, stage(d), stage(d) + block_bytes);
+      if (floats)
+        multiply_floats(sums, stage(d), stage(d) + block_bytes);
+      else
+        multiply_stage(sums, stage(d), stage(d) + block_bytes);
     }
     __syncthreads();
-    subtract_block(u, mine, row_block, sums);
+    add_block(u, mine, row_block, floats, sums);
   }
 }
 

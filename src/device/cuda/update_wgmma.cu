@@ -132,7 +132,7 @@ __device__ void multiply_stage(float (&d)[sums_per_thread], uint64_t a, uint64_t
   asm volatile("wgmma.wait_group.sync.aligned 0;" : MLA_64(d)::"memory");
 }
 
-__device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
+template <bool floats> __device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
   // The shuffle tells the compiler that the whole warp agrees.
   const uint32_t warpgroup = from_lane(threadIdx.x / warpgroup_size, 0);
   Turn turn;
@@ -141,15 +141,20 @@ __device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
     for (int d = 0; d < u.a.depth_blocks; d++, turn.advance()) {
       const uint32_t stage = ring.base + turn.stage * stage_bytes;
       ring.full[turn.stage].wait(turn.parity);
-      multiply_stage(partial, descriptor(stage + warpgroup * warpgroup_rows * line_bytes),
-                     descriptor(stage + block_bytes));
+      if constexpr (floats) {
+        multiply_floats(sums, stage, stage + block_bytes);
+        __syncwarp();
+      } else {
+        multiply_stage(partial, descriptor(stage + warpgroup * warpgroup_rows * line_bytes),
+                       descriptor(stage + block_bytes));
+      }
       if (threadIdx.x % warp_size == 0)
         ring.empty[turn.stage].arrive();
 #pragma unroll
       for (int t = 0; t < sums_per_thread; t++)
         sums[t] += partial[t];
     }
-    subtract_block(u, mine, row_block, sums);
+    add_block(u, mine, row_block, floats, sums);
   }
 }
 
@@ -170,8 +175,10 @@ __global__ void __launch_bounds__(threads, 1) update_wgmma(const __grid_constant
   const uint32_t base = (shared_address(memory) + swizzle_period - 1) & ~(swizzle_period - 1U);
   if (from_lane(threadIdx.x / warp_size, 0) == math_warps)
     produce(u, mine, {base, full, empty});
+  else if (from_lane(static_cast<int>(needs_floats(u.findings)), 0))
+    consume<true>(u, mine, {base, full, empty});
   else
-    consume(u, mine, {base, full, empty});
+    consume<false>(u, mine, {base, full, empty});
 }
 
 #else

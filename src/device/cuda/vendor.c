@@ -24,7 +24,7 @@ typedef struct handle_functions {
   int (*destroy)(void *);
 } handle_functions;
 
-enum { FILL_LOWER = 0, FILL_UPPER = 1, SIDE_LEFT = 0, SIDE_RIGHT = 1, NON_UNIT = 0 };
+enum { FILL_LOWER = 0, FILL_UPPER = 1, SIDE_LEFT = 0, SIDE_RIGHT = 1 };
 
 static struct {
   handle_functions blas, solver;
@@ -37,6 +37,16 @@ static struct {
                      cudaDataType, size_t *, size_t *);
   int (*potrf)(void *, void *, int, int64_t, cudaDataType, void *, int64_t, cudaDataType, void *,
                size_t, void *, size_t, int *);
+  int (*getrf_bytes)(void *, void *, int64_t, int64_t, cudaDataType, const void *, int64_t,
+                     cudaDataType, size_t *, size_t *);
+  int (*getrf)(void *, void *, int64_t, int64_t, cudaDataType, void *, int64_t, void *,
+               cudaDataType, void *, size_t, void *, size_t, int *);
+  int (*geqrf_bytes)(void *, void *, int64_t, int64_t, cudaDataType, const void *, int64_t,
+                     cudaDataType, const void *, cudaDataType, size_t *, size_t *);
+  int (*geqrf)(void *, void *, int64_t, int64_t, cudaDataType, void *, int64_t, cudaDataType,
+               void *, cudaDataType, void *, size_t, void *, size_t, int *);
+  int (*create_parameters)(void **);
+  int (*destroy_parameters)(void *);
 } api;
 
 static const cudaDataType data_types[MLA_TYPE_COUNT] = {CUDA_R_32F, CUDA_R_64F, CUDA_C_32F,
@@ -75,6 +85,12 @@ static bool bind_all(mla_error *error) {
                                {"cusolverDnDestroy", (void *)&api.solver.destroy},
                                {"cusolverDnXpotrf_bufferSize", (void *)&api.potrf_bytes},
                                {"cusolverDnXpotrf", (void *)&api.potrf},
+                               {"cusolverDnXgetrf_bufferSize", (void *)&api.getrf_bytes},
+                               {"cusolverDnXgetrf", (void *)&api.getrf},
+                               {"cusolverDnXgeqrf_bufferSize", (void *)&api.geqrf_bytes},
+                               {"cusolverDnXgeqrf", (void *)&api.geqrf},
+                               {"cusolverDnCreateParams", (void *)&api.create_parameters},
+                               {"cusolverDnDestroyParams", (void *)&api.destroy_parameters},
                                {NULL, NULL}};
   return mla_library_bind_all(cublas, blas, error) && mla_library_bind_all(cusolver, solver, error);
 }
@@ -99,24 +115,37 @@ static bool create_handle(mla_vendor *vendor, handle_functions functions, void *
 
 bool mla_vendor_create(mla_vendor *vendor, cudaStream_t stream, bool with_solver) {
   return load(vendor->error) && create_handle(vendor, api.blas, &vendor->cublas, stream) &&
-         (!with_solver || create_handle(vendor, api.solver, &vendor->cusolver, stream));
+         (!with_solver ||
+          (create_handle(vendor, api.solver, &vendor->cusolver, stream) &&
+           check(vendor, api.create_parameters(&vendor->parameters), "cusolverDnCreateParams")));
 }
 
 void mla_vendor_destroy(mla_vendor *vendor) {
   if (vendor->cublas)
     api.blas.destroy(vendor->cublas);
+  if (vendor->parameters)
+    api.destroy_parameters(vendor->parameters);
   if (vendor->cusolver)
     api.solver.destroy(vendor->cusolver);
   cudaFree(vendor->device_scratch);
   free(vendor->host_scratch);
 }
 
-bool mla_vendor_reserve(mla_vendor *vendor, meshla_type type, int64_t size) {
+static int ask_for_scratch(const mla_vendor *v, mla_panel_size p, size_t *device, size_t *host) {
+  const cudaDataType type = data_types[p.type];
+  if (p.kind == MLA_CHOLESKY)
+    return api.potrf_bytes(v->cusolver, v->parameters, FILL_LOWER, p.rows, type, NULL, p.rows, type,
+                           device, host);
+  if (p.kind == MLA_LU)
+    return api.getrf_bytes(v->cusolver, v->parameters, p.rows, p.cols, type, NULL, p.rows, type,
+                           device, host);
+  return api.geqrf_bytes(v->cusolver, v->parameters, p.rows, p.cols, type, NULL, p.rows, type, NULL,
+                         type, device, host);
+}
+
+bool mla_vendor_reserve(mla_vendor *vendor, mla_panel_size panel) {
   size_t on_device = 0, on_host = 0;
-  if (!check(vendor,
-             api.potrf_bytes(vendor->cusolver, NULL, FILL_LOWER, size, data_types[type], NULL, size,
-                             data_types[type], &on_device, &on_host),
-             "cusolverDnXpotrf_bufferSize"))
+  if (!check(vendor, ask_for_scratch(vendor, panel, &on_device, &on_host), "sizing for cuSOLVER"))
     return false;
   if (on_device > vendor->device_bytes) {
     cudaFree(vendor->device_scratch);
@@ -136,13 +165,24 @@ bool mla_vendor_reserve(mla_vendor *vendor, meshla_type type, int64_t size) {
                   on_device + on_host);
 }
 
-void mla_vendor_potrf(mla_vendor *vendor, mla_view a, int *info) {
-  if (mla_vendor_reserve(vendor, a.type, a.rows))
-    check(vendor,
-          api.potrf(vendor->cusolver, NULL, FILL_LOWER, a.rows, data_types[a.type], a.data,
-                    a.stride, data_types[a.type], vendor->device_scratch, vendor->device_bytes,
-                    vendor->host_scratch, vendor->host_bytes, info),
-          "cusolverDnXpotrf");
+static int factor(const mla_vendor *v, mla_factorization kind, mla_view a, void *vector,
+                  int *info) {
+  const cudaDataType type = data_types[a.type];
+  if (kind == MLA_CHOLESKY)
+    return api.potrf(v->cusolver, v->parameters, FILL_LOWER, a.rows, type, a.data, a.stride, type,
+                     v->device_scratch, v->device_bytes, v->host_scratch, v->host_bytes, info);
+  if (kind == MLA_LU)
+    return api.getrf(v->cusolver, v->parameters, a.rows, a.cols, type, a.data, a.stride, vector,
+                     type, v->device_scratch, v->device_bytes, v->host_scratch, v->host_bytes,
+                     info);
+  return api.geqrf(v->cusolver, v->parameters, a.rows, a.cols, type, a.data, a.stride, type, vector,
+                   type, v->device_scratch, v->device_bytes, v->host_scratch, v->host_bytes, info);
+}
+
+void mla_vendor_factor(mla_vendor *vendor, mla_factorization kind, mla_view a, void *vector,
+                       int *info) {
+  if (mla_vendor_reserve(vendor, (mla_panel_size){kind, a.type, a.rows, a.cols}))
+    check(vendor, factor(vendor, kind, a, vector, info), "cuSOLVER's factorization of a panel");
 }
 
 static int fill(const mla_blas_call *call) {
@@ -179,7 +219,7 @@ static void trsm(void *context, const mla_blas_call *call) {
   const mla_vendor *vendor = context;
   check(vendor,
         api.trsm[call->type](vendor->cublas, call->left ? SIDE_LEFT : SIDE_RIGHT, fill(call),
-                             call->a.op, NON_UNIT, call->m, call->n, &call->alpha, call->a.data,
+                             call->a.op, call->unit, call->m, call->n, &call->alpha, call->a.data,
                              call->a.ld, call->c.data, call->c.ld),
         "cuBLAS trsm");
 }
@@ -187,7 +227,7 @@ static void trsm(void *context, const mla_blas_call *call) {
 static void trsv(void *context, const mla_blas_call *call) {
   const mla_vendor *vendor = context;
   check(vendor,
-        api.trsv[call->type](vendor->cublas, fill(call), call->a.op, NON_UNIT, call->m,
+        api.trsv[call->type](vendor->cublas, fill(call), call->a.op, call->unit, call->m,
                              call->a.data, call->a.ld, call->c.data, call->c.ld),
         "cuBLAS trsv");
 }

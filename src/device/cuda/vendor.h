@@ -8,7 +8,7 @@
 
 /* The libraries' handles for one stream. */
 typedef struct mla_vendor {
-  void *cublas, *cusolver;
+  void *cublas, *cusolver, *parameters;
   void *device_scratch, *host_scratch;
   size_t device_bytes, host_bytes;
   mla_error *error;
@@ -20,10 +20,12 @@ extern const mla_blas_routines mla_cublas;
 bool mla_vendor_create(mla_vendor *vendor, cudaStream_t stream, bool with_solver);
 void mla_vendor_destroy(mla_vendor *vendor);
 
-/* Grows the scratch space to suit mla_vendor_potrf at this size. */
-bool mla_vendor_reserve(mla_vendor *vendor, meshla_type type, int64_t size);
+/* Grows the scratch space to suit mla_vendor_factor on such a panel. */
+bool mla_vendor_reserve(mla_vendor *vendor, mla_panel_size panel);
 
-/* Factors the lower triangle of a column-major view; `info` is in device memory. */
-void mla_vendor_potrf(mla_vendor *vendor, mla_view a, int *info);
+/* potrf on the lower triangle, getrf or geqrf, of a column-major view. `vector` takes the pivots or
+ * tau; it and `info` are in device memory. */
+void mla_vendor_factor(mla_vendor *vendor, mla_factorization kind, mla_view a, void *vector,
+                       int *info);
 
 #endif

@@ -1,0 +1,1 @@
+"""The routines as one device runs them, on its own blocks, with their derivative rules."""

@@ -1,0 +1,66 @@
+"""One device's block of a matrix."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from meshla._calls import Arrays, Result
+from meshla._problem import Dimension, Team
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Its padding is zeros. A factor also has `extras`, which are the same on every device."""
+
+    data: jax.Array
+    rows: Dimension = dataclasses.field(metadata={"static": True})
+    cols: Dimension = dataclasses.field(metadata={"static": True})
+    team: Team = dataclasses.field(metadata={"static": True})
+    extras: Arrays = ()
+
+    @property
+    def dtype(self) -> Any:
+        return self.data.dtype
+
+    def like(self, data: jax.Array) -> Block:
+        return Block(data, self.rows, self.cols, self.team)
+
+    def astype(self, dtype: Any) -> Block:
+        extras = tuple(x.astype(dtype) if x.dtype == self.dtype else x for x in self.extras)
+        return dataclasses.replace(self, data=self.data.astype(dtype), extras=extras)
+
+    def conj(self) -> Block:
+        return self.like(jnp.conj(self.data))
+
+    def __add__(self, other: Block | None) -> Block:
+        """None stands for a tangent of zeros."""
+        return self if other is None else self.like(self.data + other.data)
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Block:
+        return self.like(-self.data)
+
+    def __sub__(self, other: Block) -> Block:
+        return self.like(self.data - other.data)
+
+    def __rsub__(self, other: None) -> Block:
+        return -self
+
+    def __mul__(self, factor: jax.Array | float) -> Block:
+        return self.like(self.data * factor)
+
+    def result(self, rows: Dimension, cols: Dimension) -> Result:
+        """The type of this device's block of another matrix."""
+        p, q = self.team.grid.shape
+        return (rows.as_rows // p, cols.as_cols // q), self.dtype
+
+
+def spoil(x: Block, failed: jax.Array) -> Block:
+    """NaN after a failure. As a product, it makes derivatives NaN too."""
+    return x * jnp.where(failed, jnp.nan, 1).astype(jnp.finfo(x.dtype).dtype)

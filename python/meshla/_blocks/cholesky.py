@@ -1,0 +1,109 @@
+"""Cholesky's factor, whose extras are (info, log determinant), and what is done with it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from meshla import _tiles
+from meshla._blocks import entries, products
+from meshla._blocks.block import Block
+from meshla._blocks.operation import Operation, column_operation
+from meshla._blocks.products import Triangle, product
+from meshla._problem import NOTHING, Routine, Source, run
+
+
+def _tile(a: Block) -> int:
+    return _tiles.cholesky(a.team, a.rows.size, a.dtype)
+
+
+def _factor(routine: Routine, a: Block, **options: Any) -> Block:
+    findings = [((), jnp.int32), ((), jnp.finfo(a.dtype).dtype)]
+    data, *extras = run(routine, a.team, [a.rows], _tile(a), (a.data,), (), findings, **options)
+    return Block(data, a.rows, a.cols, a.team, tuple(extras))
+
+
+@Operation
+def factor(a: Block, *, source: Source) -> Block:
+    return _factor(Routine.CHO_FACTOR, a, source=source)
+
+
+factor.tangent(lambda f, a, da, source: products.mirrored(da, source))
+
+
+def _substitute(b: Block, f: Block, **options: Any) -> Block:
+    dimensions = f.rows, NOTHING, b.cols
+    (data,) = run(Routine.CHO_SOLVE, f.team, dimensions, _tile(f), (b.data,), (f.data,), **options)
+    return b.like(data)
+
+
+@column_operation
+def solve(b: Block, f: Block, *, adjoint: bool = False) -> Block:
+    return _substitute(b, f)
+
+
+products.define_solver_rules(solve)
+
+
+@column_operation
+def whiten(b: Block, f: Block, *, adjoint: bool = False) -> Block:
+    """M b or M^H b, where M = P^T L^-1 P and L L^H = P A P^T."""
+    return _substitute(b, f, half=True, adjoint=adjoint)
+
+
+whiten.adjoint(lambda g, b, f, adjoint=False: whiten(g, f, adjoint=not adjoint))
+
+
+def _step(index: jax.Array, f: Block) -> jax.Array:
+    """Rises with an index's place in the order of elimination."""
+    segments = math.lcm(*f.team.factor_shape)
+    length = max(f.rows.as_rows // segments, 1)
+    tile = min(_tile(f), length)
+    segment, offset = divmod(index, length)
+    return (offset // tile * segments + segment) * tile + offset % tile
+
+
+@whiten.tangent
+def _(w: Block, b: Block, f: Block, db: Block, da: Block | None, *, adjoint: bool = False) -> Block:
+    if da is None:
+        return whiten(db, f, adjoint=adjoint)
+    # dM = -Phi(M dA M^H) M, where Phi keeps the lower triangle and half the diagonal.
+    x = products.adjoint(whiten(products.adjoint(whiten(da, f)), f))
+    i, j = (_step(index, f) for index in entries.indices(x))
+    phi = x.like(jnp.where(i > j, x.data, jnp.where(i == j, x.data / 2, 0)))
+    if adjoint:
+        return whiten(db - product(phi, b, True), f, adjoint=True)
+    return (db and whiten(db, f)) - product(phi, w)
+
+
+@Operation
+def invert(f: Block) -> Block:
+    (data,) = run(Routine.CHO_INVERT, f.team, [f.rows], _tile(f), (f.data,))
+    return f.like(data)
+
+
+_log_determinant_change = products.define_inverse_rules(invert, hermitian=True)
+
+
+def slogdet(f: Block) -> tuple[jax.Array, jax.Array]:
+    info, logarithm = f.extras
+    sign = jnp.where(info == 0, 1, jnp.nan).astype(f.dtype)
+    return sign, logarithm + _log_determinant_change(f).data.real
+
+
+@Operation
+def explicit(a: Block, *, source: Source, upper: bool) -> Block:
+    return a.like(_factor(Routine.CHO_EXPLICIT, a, source=source, upper=upper).data)
+
+
+@explicit.tangent
+def _(t: Block, a: Block, da: Block, *, source: Source, upper: bool) -> Block:
+    def divide(x: Block) -> Block:
+        return products.solve_triangular(x, t, part=Triangle(upper), adjoint=upper)
+
+    inner = divide(products.adjoint(divide(products.mirrored(da, source))))
+    phi = entries.triangle(inner, upper, 0.5)
+    return entries.triangle(product(phi, t) if upper else product(t, phi), upper)

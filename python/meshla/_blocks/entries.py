@@ -1,0 +1,116 @@
+"""Masks, diagonals and sums: the work on a block that needs to know where it lies."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from meshla._blocks.block import Block
+from meshla._blocks.operation import Operation
+from meshla._problem import NOTHING, Dimension, Routine, Team, run
+
+
+def _has_mesh_or_no_peers(team: Team) -> bool:
+    return team.grid.mesh is not None or team.grid.shape == (1, 1)
+
+
+def place(team: Team) -> tuple[jax.Array | int, jax.Array | int]:
+    """This device's grid row and column."""
+    grid = team.grid
+    if not _has_mesh_or_no_peers(team):
+        (rank,) = run(Routine.PLACE, team, (), 1, fresh=[((), np.dtype(np.float32))])
+        return divmod(rank.astype(jnp.int32), grid.shape[1])
+    row, col = (
+        lax.axis_index(axes) if grid.count(axes) > 1 else 0 for axes in (grid.rows, grid.cols)
+    )
+    return row, col
+
+
+@Operation
+def _sum(x: Block, *, along_row: bool, transposed: bool = False) -> Block:
+    """As with psum, the sum is one value that all ranks share, so its transpose only copies."""
+    if transposed:
+        return x
+    length = Dimension(x.data.size, *(x.data.size * count for count in x.team.grid.shape))
+    tile = max(length.size, 1)
+    (data,) = run(Routine.SUM, x.team, [length], tile, (x.data,), along_row=along_row)
+    return x.like(data)
+
+
+@_sum.adjoint
+def _(g: Block, x: Block, *, along_row: bool, transposed: bool = False) -> Block:
+    return _sum(g, along_row=along_row, transposed=not transposed)
+
+
+def total(x: jax.Array, team: Team, along_row: bool = False) -> jax.Array:
+    """The sum over the grid's devices, or over those of one grid row."""
+    axes = team.grid.cols if along_row else team.grid.axes
+    if team.grid.mesh is not None and axes:
+        return lax.psum(x, axes)
+    if team.grid.count(axes) == 1:
+        return x
+    return _sum(Block(x, NOTHING, NOTHING, team), along_row=along_row).data
+
+
+def shared(x: jax.Array, team: Team, along_row: bool = False) -> jax.Array:
+    """Marks a value that those devices all hold and each use differently. In a mesh JAX does."""
+    if _has_mesh_or_no_peers(team):
+        return x
+    return _sum(Block(x, NOTHING, NOTHING, team), along_row=along_row, transposed=True).data
+
+
+def indices(a: Block) -> tuple[jax.Array, jax.Array]:
+    """The rows and columns of the matrix that this block holds, as a column and a row."""
+    (rows, cols), _ = a.result(a.rows, a.cols)
+    row, col = place(a.team)
+    i, j = row * rows + lax.iota(jnp.int32, rows), col * cols + lax.iota(jnp.int32, cols)
+    return i[:, None], j[None, :]
+
+
+def keep(a: Block, wanted: jax.Array) -> Block:
+    return a.like(jnp.where(wanted, a.data, 0))
+
+
+def triangle(a: Block, upper: bool, diagonal: float = 1) -> Block:
+    """One triangle, with the diagonal weighted."""
+    i, j = indices(a)
+    kept = keep(a, (i < j if upper else i > j) | ((i == j) & (diagonal != 0)))
+    return (
+        kept if diagonal in (0, 1) else kept.like(jnp.where(i == j, diagonal * a.data, kept.data))
+    )
+
+
+def add_diagonal(a: Block, values: jax.Array) -> Block:
+    """`values` is a scalar or the whole diagonal."""
+    i, j = indices(a)
+    length = min(a.rows.size, a.cols.size)
+    values = shared(values, a.team)
+    if values.ndim:
+        values = jnp.append(values, 0)[jnp.minimum(i, length)]
+    return a.like(jnp.where((i == j) & (i < length), a.data + values, a.data))
+
+
+def _assemble(values: jax.Array, places: jax.Array, length: int, team: Team) -> jax.Array:
+    return total(jnp.zeros(length, values.dtype).at[places].add(values, mode="drop"), team)
+
+
+def diagonal(a: Block) -> jax.Array:
+    length = min(a.rows.size, a.cols.size)
+    if length == 0:
+        return jnp.zeros(0, a.dtype)
+    i, j = indices(a)
+    here = i - j[0, 0]
+    values = jnp.take_along_axis(a.data, jnp.clip(here, 0, j.size - 1), axis=1)
+    return _assemble(
+        jnp.where((here >= 0) & (here < j.size), values, 0)[:, 0], i[:, 0], length, a.team
+    )
+
+
+def column_sums(a: Block) -> jax.Array:
+    return _assemble(a.data.sum(0), indices(a)[1][0], a.cols.size, a.team)
+
+
+def scale_columns(a: Block, factors: jax.Array) -> Block:
+    return a * jnp.append(factors, 1)[jnp.minimum(indices(a)[1], a.cols.size)]

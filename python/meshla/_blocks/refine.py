@@ -1,0 +1,72 @@
+"""Double-precision solves from a single-precision factor, by iterative refinement."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from meshla._blocks import cholesky, entries, lu, products
+from meshla._blocks.block import Block, spoil
+from meshla._blocks.operation import column_operation
+from meshla._problem import Source
+
+# A backward error in units of epsilon, and LAPACK's limit on the iterations.
+_GOOD_ENOUGH, _MOST_ITERATIONS = 2, 30
+
+
+def factor(a: Block, definite: bool) -> Block:
+    return cholesky.factor(a, source=Source.FULL) if definite else lu.factor(a)
+
+
+def narrow_factor(a: Block, definite: bool) -> Block:
+    narrow = jnp.complex64 if jnp.iscomplexobj(a.data) else jnp.float32
+    return factor(lax.stop_gradient(a).astype(narrow), definite)
+
+
+def _norms(x: Block) -> jax.Array:
+    return entries.column_sums(x.like(jnp.abs(x.data)))
+
+
+class _State(NamedTuple):
+    x: Block
+    error: jax.Array
+    last_error: jax.Array
+    count: Any
+
+
+@column_operation
+def solve(b: Block, a: Block, narrow: Block, *, definite: bool, adjoint: bool = False) -> Block:
+    substitute = cholesky.solve if definite else lu.solve
+    unit = _norms(a).max(initial=0) * jnp.finfo(a.dtype).eps
+
+    def correction(r: Block, norms: jax.Array) -> Block:
+        """Scaled, since a residual may lie outside single precision's range."""
+        scales = jnp.where(norms > 0, norms, 1)
+        scaled = entries.scale_columns(r, 1 / scales).astype(narrow.dtype)
+        return entries.scale_columns(
+            substitute(scaled, narrow, adjoint=adjoint).astype(a.dtype), scales
+        )
+
+    def improve(state: _State) -> _State:
+        r = b - products.product(a, state.x, adjoint and not definite)
+        norms = _norms(r)
+        error = jnp.where(norms == 0, 0, norms / (unit * _norms(state.x))).max(initial=0)
+        return _State(state.x + correction(r, norms), error, state.error, state.count + 1)
+
+    def is_improving(state: _State) -> jax.Array:
+        halved = (state.count == 0) | (2 * state.error < state.last_error)
+        return (state.error > _GOOD_ENOUGH) & halved & (state.count < _MOST_ITERATIONS)
+
+    def from_wide_factor() -> Block:
+        wide = factor(a, definite)
+        return spoil(substitute(b, wide, adjoint=adjoint), wide.extras[0] != 0)
+
+    never = jnp.full_like(unit, jnp.inf)
+    end = lax.while_loop(is_improving, improve, _State(correction(b, _norms(b)), never, never, 0))
+    return lax.cond(end.error <= _GOOD_ENOUGH, lambda: end.x, from_wide_factor)
+
+
+products.define_solver_rules(solve)

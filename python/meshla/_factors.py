@@ -1,0 +1,218 @@
+"""The objects that factorizations return."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn, Self
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from meshla import _operands, _sites
+from meshla._blocks import cholesky, lu, qr
+from meshla._blocks.block import Block, spoil
+from meshla._blocks.operation import Operation
+from meshla._grid import Operand, sharding_of
+from meshla._problem import Dimension
+from meshla._spread import Form, Result, Site, spread
+
+
+def on_columns(function: Callable[..., Block], b: Block, *matrices: Block) -> Block:
+    """Brings b and the matrices to one type. Real ones stay real, to save memory, and take the real
+    and imaginary parts of b as right-hand sides of their own."""
+    dtype = _operands.working_dtype(b.data, matrices[0].data)
+    split = jnp.iscomplexobj(b.data) and not jnp.iscomplexobj(matrices[0].data)
+    first = matrices[0].astype(jnp.finfo(dtype).dtype if split else dtype)
+    b = b.astype(dtype)
+    if not split:
+        return function(b, first, *matrices[1:])
+    parts = b.like(jnp.stack([b.data.real, b.data.imag]))
+    x = jax.vmap(lambda part: function(part, first, *matrices[1:]))(parts)
+    return x.like(jax.lax.complex(*x.data))
+
+
+def transposed(function: Callable[..., Block], trans: int, **options: Any) -> Callable[..., Block]:
+    """A solver that takes `adjoint`, for A, A^T or A^H."""
+    if trans == 1:
+        return lambda b, *rest: function(b.conj(), *rest, adjoint=True, **options).conj()
+    return lambda b, *rest: function(b, *rest, adjoint=trans == 2, **options)
+
+
+def _solve(f: Block, b: Block, *, solver: Operation, trans: int) -> list[Block]:
+    return [spoil(on_columns(transposed(solver, trans), b, f), f.extras[0] != 0)]
+
+
+def _invert(f: Block, *, invert: Operation) -> list[Block]:
+    return [spoil(invert(f), f.extras[0] != 0)]
+
+
+class _Layout(NamedTuple):
+    site: Site
+    form: Form
+
+
+class _Factor:
+    """A pytree, so that it passes through `jit`, control flow and transformations."""
+
+    def __init__(self, _arrays: Any, _layout: _Layout) -> None:
+        self._arrays = _arrays
+        self._layout = _layout._replace(site=_layout.site.with_grid(_layout.site.grid.abstract()))
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node_class(cls)
+
+    def tree_flatten(self) -> tuple[Any, _Layout]:
+        data, extras = self._arrays
+        return (data, *extras), self._layout
+
+    @classmethod
+    def tree_unflatten(cls, layout: _Layout, arrays: Any) -> Self:
+        return cls((arrays[0], tuple(arrays[1:])), layout)
+
+    @classmethod
+    def _make(
+        cls,
+        function: Callable[..., Any],
+        a: Operand,
+        site: Site,
+        form: Form,
+        overwrite: bool,
+        **options: Any,
+    ) -> Self:
+        assert form.rows
+        assert form.cols
+        # JAX can reuse an argument's memory only for a result of its shape and type.
+        padded = site.grid.manual or a.shape[-2:] == (form.rows.as_rows, form.cols.as_cols)
+        reusable = (overwrite and padded) if isinstance(a, jax.Array) else True
+        donate = reusable and a.dtype == options["dtype"]
+        (arrays,) = spread(function, site, [(a, form)], [Result()], donate, **options)
+        return cls(arrays, _Layout(site, form))
+
+    @property
+    def _site(self) -> Site:
+        """On the mesh where the storage is now."""
+        site, sharding = self._layout.site, sharding_of(self._arrays[0])
+        context = jax.sharding.get_abstract_mesh()
+        mesh = context if context.manual_axes or sharding is None else sharding.mesh
+        if site.grid.mesh is None or mesh.empty:
+            return site
+        grid = dataclasses.replace(site.grid, mesh=mesh)
+        if grid.abstract() != site.grid:
+            raise ValueError(
+                "A factor must be used on the mesh where it was made, and inside shard_map only if "
+                "it was made there. Factor the matrix again where you use it."
+            )
+        return site.with_grid(grid)
+
+    @property
+    def _operand(self) -> tuple[Any, Form]:
+        return self._arrays, self._layout.form
+
+    def _apply(
+        self, function: Callable[..., Any], b: ArrayLike, rows: Dimension | None, **options: Any
+    ) -> jax.Array:
+        site, sides, own = self._site, _operands.as_operand(b, "b"), self._layout.form
+        form = _sites.sides_form(site, sides, rows)
+        _operands.working_dtype(self._arrays[0], sides)
+        same_batch = _operands.batch_shape(self._arrays[0], sides) == sides.shape[:-2]
+        result = _sites.like_sides(site, sides, form, same_batch and own.rows == own.cols)
+        return spread(function, site, [self._operand, (sides, form)], [result], **options)[0]
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            "meshla's factor does not unpack into arrays, because it is stored permuted. Use its "
+            "methods, or meshla.linalg.cholesky, lu or qr for explicit factors."
+        )
+
+    def __repr__(self) -> str:
+        (site, (rows, cols, *_)), dtype = self._layout, getattr(self._arrays[0], "dtype", None)
+        assert rows
+        assert cols
+        size = f"n={rows.size}" if rows == cols else f"m={rows.size}, n={cols.size}"
+        return f"{type(self).__name__}({size}, dtype={dtype}, grid={site.grid.shape[0]}x{site.grid.shape[1]})"
+
+
+class _SquareFactor(_Factor):
+    _routines: Any
+
+    @property
+    def info(self) -> jax.Array:
+        """0, or a row (from 1) at which the factorization failed."""
+        return self._arrays[1][0]
+
+    def slogdet(self) -> _operands.SlogdetResult:
+        """The sign of det(A), and the logarithm of its magnitude."""
+        results = spread(self._routines.slogdet, self._site, [self._operand], [Result()] * 2)
+        return _operands.SlogdetResult(*results)
+
+    def inv(self, *, overwrite: bool = False) -> jax.Array:
+        """A^-1. With `overwrite`, outside `jit`, it takes over the memory and deletes the factor."""
+        return self._inverse(overwrite, Result())
+
+    def _inverse(self, overwrite: bool, result: Result) -> jax.Array:
+        rows = self._layout.form.rows
+        assert rows
+        donate = overwrite and rows.size == rows.as_rows
+        return spread(
+            _invert, self._site, [self._operand], [result], donate, invert=self._routines.invert
+        )[0]
+
+
+class CholeskyFactor(_SquareFactor):
+    """The factor of a Hermitian positive-definite matrix A, as `cho_factor` returns it.
+
+    Its storage is in an order that suits the grid, and is not a triangle of A's; `cholesky` gives
+    that. `info` names a row at which A proved not positive definite or not finite.
+    """
+
+    _routines = cholesky
+
+    def solve(self, b: ArrayLike) -> jax.Array:
+        """A^-1 b, for b of shape (n,) or (n, k), with b's sharding."""
+        return self._apply(_solve, b, self._layout.form.rows, solver=cholesky.solve, trans=0)
+
+    def whiten(self, b: ArrayLike) -> jax.Array:
+        """A W shaped like b with W^H W = b^H A^-1 b, for half the work of `solve`."""
+        return self._apply(_solve, b, self._layout.form.rows, solver=cholesky.whiten, trans=0)
+
+
+class LUFactor(_SquareFactor):
+    """The pivoted LU factors of a square matrix A, as `lu_factor` returns them.
+
+    Its storage is in an order that suits the grid; `lu` gives A's own factors. `info` names a pivot
+    that is zero or not finite.
+    """
+
+    _routines = lu
+
+    def solve(self, b: ArrayLike, trans: int | str = 0) -> jax.Array:
+        """A^-1 b; or with `trans` 1 or "T", A^-T b; or with 2 or "C", A^-H b."""
+        rows, chosen = self._layout.form.rows, _operands.transposition(trans)
+        return self._apply(_solve, b, rows, solver=lu.solve, trans=chosen)
+
+
+def _apply_q(f: Block, b: Block, **options: Any) -> list[Block]:
+    return [on_columns(lambda *blocks: qr.apply_q(*blocks, **options), b, f)]
+
+
+def _form_r(f: Block) -> list[Block]:
+    return [qr.form_r(f)]
+
+
+class QRFactor(_Factor):
+    """Householder's factorization A = Q R of an m x n matrix, as `qr_factor` returns it."""
+
+    def r(self) -> jax.Array:
+        """The min(m, n) x n triangle."""
+        return spread(_form_r, self._site, [self._operand], [Result()])[0]
+
+    def apply_q(self, b: ArrayLike, *, adjoint: bool = False, mode: str = "reduced") -> jax.Array:
+        """Q @ b or Q^H @ b, for the Q that `qr` would give in this mode."""
+        rows, cols, *_ = self._layout.form
+        assert rows
+        assert cols
+        _operands.check_choice("mode", mode, ("reduced", "complete"))
+        inner = rows if mode == "complete" else min(rows, cols)
+        return self._apply(_apply_q, b, rows if adjoint else inner, cols=inner, adjoint=adjoint)

@@ -1,0 +1,135 @@
+"""Where a call runs, and how its operands are cut up for that."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from meshla import _calls, _grid, _operands, _tiles
+from meshla._grid import Axes, Grid, Operand, is_concrete, sharding_of
+from meshla._problem import Dimension, Team
+from meshla._spread import Form, Result, Site
+
+_MOST_THIN = 64
+
+
+def _is_on_cpu(a: Operand, grid: Grid) -> bool:
+    """A guess where only a tracer is at hand. A wrong one costs speed alone."""
+    if isinstance(grid.mesh, Mesh):
+        return grid.mesh.devices.flat[0].platform == "cpu"
+    if isinstance(a, jax.Array) and is_concrete(a):
+        return next(iter(a.devices())).platform == "cpu"
+    return jax.default_backend() == "cpu"
+
+
+def _split_batch(a: Operand, sharding: Any, *others: Operand) -> tuple[tuple[Axes, ...], Grid]:
+    """As in JAX, a spec's entries belong to the array's first dimensions."""
+    count = a.ndim - 2
+    own = sharding_of(a)
+    spec = sharding.spec if isinstance(sharding, NamedSharding) else sharding
+    if count <= 0 or not isinstance(spec, P | None) or (spec is None and own is None):
+        return (), _grid.find_grid(a, sharding, *others)
+
+    entries = [*(own.spec if spec is None and own else spec or ()), *[None] * a.ndim]
+    batch = tuple(map(_grid._names, entries[:count]))
+    matrix = P(*entries[count : max(a.ndim, len(entries) - a.ndim)])
+    given = NamedSharding(sharding.mesh, matrix) if isinstance(sharding, NamedSharding) else matrix
+    inside = jax.sharding.get_abstract_mesh().manual_axes
+    grid = _grid.find_grid(a, None if inside and spec is None else given, *others)
+    if spec is not None or is_concrete(a) or grid.mesh is None:
+        return batch, grid
+    # A tracer does not show how Auto axes split it. Whole matrices need no messages.
+    types = zip(grid.mesh.axis_names, grid.mesh.axis_types, strict=True)
+    free = tuple(name for name, kind in types if kind == AxisType.Auto)
+    if a.shape[0] % grid.count(batch[0] + free) == 0:
+        return (batch[0] + free, *batch[1:]), grid
+    return batch, _grid._impose(grid)
+
+
+def find_site(a: Operand, sharding: Any, precision: _operands.Precision, *others: Operand) -> Site:
+    batch, grid = _split_batch(a, sharding, *others)
+    for x in (a, *others):
+        _grid.check_mesh(x, grid)
+    highest, on_cpu = _operands.wants_highest(precision), _is_on_cpu(a, grid)
+    team = Team(grid, grid.shape, on_cpu, _tiles.setting(), highest, _calls.borrows_nccl())
+    return Site(team, () if grid.manual else batch)
+
+
+def whole_shape(a: Operand, grid: Grid) -> tuple[int, int]:
+    p, q = grid.shape if grid.manual else (1, 1)
+    return a.shape[-2] * p, a.shape[-1] * q
+
+
+def for_factoring(site: Site, rows: int, cols: int) -> Site:
+    """Blocks that the caller made cannot be padded for another grid, so they keep theirs."""
+    p, q = site.grid.shape
+    if q > 1 or site.grid.manual:
+        return site
+    team = dataclasses.replace(site.team, factor_shape=_tiles.factor_shape(p, rows, cols))
+    return Site(team, site.batch)
+
+
+def _round_up(n: int, multiple: int) -> int:
+    return -(-n // multiple) * multiple
+
+
+def dimension(site: Site, size: int) -> Dimension:
+    return Dimension(
+        size, _round_up(size, site.grid.shape[0]), _round_up(size, site.team.factor_shape[1])
+    )
+
+
+def matrix_form(site: Site, a: Operand) -> Form:
+    rows, cols = whole_shape(a, site.grid)
+    return Form(dimension(site, rows), dimension(site, cols))
+
+
+def square_size(a: Operand, grid: Grid) -> int:
+    rows, cols = whole_shape(a, grid)
+    if rows != cols:
+        origin = f" (blocks of {a.shape} on a grid of {grid.shape})" if grid.manual else ""
+        raise ValueError(
+            f"a must be a square matrix, but its shape is {(*a.shape[:-2], rows, cols)}{origin}."
+        )
+    return rows
+
+
+def square_form(site: Site, n: int) -> Form:
+    """Padded alike in both directions, as the interleaved order needs."""
+    both = Dimension(n, *[_round_up(n, site.grid.segments)] * 2)
+    return Form(both, both)
+
+
+def thin_dimension(site: Site, count: int) -> Dimension:
+    q = site.grid.shape[1]
+    return dimension(site, count)._replace(as_cols=count * q) if q > 1 else dimension(site, count)
+
+
+def sides_form(site: Site, b: Operand, rows: Dimension | None) -> Form:
+    assert rows
+    grid = site.grid
+    height = rows.size // grid.shape[0] if grid.manual else rows.size
+    if b.ndim == 0 or b.shape[max(b.ndim - 2, 0)] != height:
+        raise ValueError(
+            f"b must have the shape ({height},) or ({height}, k) to match a, not {b.shape}. Each "
+            "right-hand side is a column, and any dimensions before those two are a batch."
+        )
+    _grid.check_mesh(b, grid)
+    count = 1 if b.ndim == 1 else b.shape[-1]
+    if grid.manual or count <= min(site.team.forced_tile or math.inf, _MOST_THIN):
+        return Form(rows, thin_dimension(site, count), True, min(b.ndim, 2))
+    return Form(rows, dimension(site, count))
+
+
+def like_matrix(site: Site, a: Operand) -> Result:
+    """A matrix that brings no sharding of its own gets the grid's, and stays spread."""
+    return Result(_grid.result_spec(a, site.grid) if sharding_of(a) else None)
+
+
+def like_sides(site: Site, b: Operand, form: Form, same_shape: bool = True) -> Result:
+    return Result(_grid.result_spec(b, site.grid) if same_shape else None, form.thin, form.rank)

@@ -1,0 +1,233 @@
+"""Runs a function of blocks on whole arrays: padding, batches, shardings and shard_map."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from meshla import _compat
+from meshla._blocks import entries
+from meshla._blocks.block import Block
+from meshla._calls import Arrays
+from meshla._grid import Axes, Grid, constrain
+from meshla._problem import Dimension, Team
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """Where a call runs: its team, and the mesh axes of its matrix's batch dimensions."""
+
+    team: Team
+    batch: tuple[Axes, ...] = ()
+
+    @property
+    def grid(self) -> Grid:
+        return self.team.grid
+
+    def with_grid(self, grid: Grid) -> Site:
+        return Site(dataclasses.replace(self.team, grid=grid), self.batch)
+
+
+class Form(NamedTuple):
+    """How an array becomes a block. With no dimensions it is the same on every device."""
+
+    rows: Dimension | None = None
+    cols: Dimension | None = None
+    # A few columns come whole to each grid column. As a block they belong to the first.
+    thin: bool = False
+    rank: int = 2  # without batch dimensions
+
+
+class Result(NamedTuple):
+    """How a block becomes an array. With no `spec` it stays on the grid where JAX allows."""
+
+    spec: P | None = None
+    thin: bool = False
+    rank: int = 2
+
+
+def pad(x: Any, shape: tuple[int, ...]) -> Any:
+    """Zeros after the last dimensions."""
+    shape = x.shape[: x.ndim - len(shape)] + shape
+    if x.shape == shape:
+        return x
+    function = np.pad if isinstance(x, np.ndarray) else jnp.pad
+    return function(x, [(0, new - old) for new, old in zip(shape, x.shape, strict=True)])
+
+
+def unpad(x: jax.Array, shape: tuple[int, ...], grid: Grid, now: P, wanted: P | None) -> jax.Array:
+    if grid.mesh is not None and grid.mesh.explicit_axes and x.shape != shape:
+        # An Explicit axis must divide the slice.
+        kept = (
+            axes if old == new else None
+            for axes, old, new in zip(now, x.shape, shape, strict=False)
+        )
+        x = constrain(x, grid.mesh, P(*kept))
+    x = lax.slice(x, (0,) * x.ndim, shape)
+    return x if grid.mesh is None or wanted is None else constrain(x, grid.mesh, wanted)
+
+
+def _spec(site: Site, batch: Sequence[int], thin: bool | None) -> P:
+    """`batch` counts from the last batch dimension. `thin` is None for what is replicated."""
+    grid = site.grid
+    leading = (site.batch[-i] or None if i <= len(site.batch) else None for i in batch)
+    return P(
+        *leading,
+        *(() if thin is None else (grid.rows or None, None if thin else grid.cols or None)),
+    )
+
+
+def _scatter(a: np.ndarray[Any, Any], form: Form, mesh: Mesh, spec: P) -> jax.Array:
+    """Sends each device only its own block of a host matrix, where jit would send it all."""
+    assert form.rows
+    assert form.cols
+    shape = form.rows.as_rows, form.cols.as_cols
+    sharding = NamedSharding(mesh, spec)
+    block, dtype = sharding.shard_shape(shape), jax.dtypes.canonicalize_dtype(a.dtype)
+    return jax.make_array_from_callback(shape, sharding, lambda i: pad(a[i].astype(dtype), block))
+
+
+def _retype(grid: Grid, x: jax.Array) -> jax.Array:
+    """Tells the caller's shard_map that a value is the same all over the grid."""
+    same = tuple(axis for axis in grid.axes if axis in _compat.varying_axes(x))
+    return lax.psum(jnp.where(lax.axis_index(same) == 0, x, 0), same) if same else x
+
+
+def _enter(team: Team, form: Form, data: jax.Array, extras: tuple[jax.Array, ...]) -> Any:
+    if form.rows is None or form.cols is None:
+        return data
+    block = Block(data, form.rows, form.cols, team, extras)
+    if not form.thin:
+        return block
+    block = block.like(
+        pad(entries.shared(data, team, along_row=True), block.result(form.rows, form.cols)[0])
+    )
+    return block if team.grid.shape[1] == 1 else entries.keep(block, entries.place(team)[1] == 0)
+
+
+def _leave(x: Block | jax.Array, result: Result, grid: Grid) -> tuple[list[jax.Array], Any]:
+    """What is spread over the grid, and what is the same on all of it."""
+    if not isinstance(x, Block):
+        return [], _retype(grid, x)
+    data = (
+        entries.total(x.data[:, : x.cols.size], x.team, along_row=True) if result.thin else x.data
+    )
+    return [data], tuple(_retype(grid, extra) for extra in x.extras)
+
+
+def _check_whole_blocks(x: Block, result: Result) -> None:
+    if x.rows.as_rows != x.rows.size or (x.cols.as_cols != x.cols.size and not result.thin):
+        raise ValueError(
+            f"A result of the shape ({x.rows.size}, {x.cols.size}) cannot be cut into equal blocks "
+            f"for a grid of {x.team.grid.shape}. Pad the matrix, or pass whole arrays on a mesh."
+        )
+
+
+class Job(NamedTuple):
+    """All that is static. The function gets a block or an array for each form, and returns one for
+    each result."""
+
+    function: Callable[..., Sequence[Block | jax.Array]]
+    site: Site
+    forms: tuple[Form, ...]
+    results: tuple[Result, ...]
+    options: tuple[tuple[str, Any], ...]
+
+
+def _run(job: Job, first: jax.Array, rest: list[jax.Array], extras: list[Arrays]) -> list[Any]:
+    site, grid = job.site, job.site.grid
+    operands = list(zip((first, *rest), extras, strict=True))
+    shapes = [
+        x.shape[: x.ndim - form.rank] for (x, _), form in zip(operands, job.forms, strict=True)
+    ]
+    batch = jnp.broadcast_shapes(*shapes)
+    whole = range(len(batch), 0, -1)
+    # Each operand keeps only the batch dimensions along which it varies.
+    varying = [[i for i in whole if i <= len(s) and s[-i] == batch[-i]] for s in shapes]
+
+    def prepare(operand: Any, form: Form, shape: tuple[int, ...], kept: list[int]) -> Any:
+        leading = tuple(batch[-i] for i in kept)
+        data, extras = jax.tree.map(lambda x: x.reshape(leading + x.shape[len(shape) :]), operand)
+        if form.rows is None or form.cols is None:
+            return data, extras
+        if form.thin:
+            # Without the barrier XLA would push the replication back into whatever computes it.
+            data = lax.optimization_barrier(data if form.rank == 2 else data[..., None])
+        cols = form.cols.size if form.thin else form.cols.as_cols
+        return data if grid.manual else pad(data, (form.rows.as_rows, cols)), extras
+
+    blocks: list[Block | None] = []
+
+    def local(*given: Any) -> Any:
+        arguments = (_enter(site.team, form, *x) for form, x in zip(job.forms, given, strict=True))
+        outputs = job.function(*arguments, **dict(job.options))
+        blocks[:] = (x if isinstance(x, Block) else None for x in outputs)
+        return [_leave(x, result, grid) for x, result in zip(outputs, job.results, strict=True)]
+
+    function = local
+    for i in reversed(whole):
+        function = jax.vmap(function, tuple(0 if i in kept else None for kept in varying))
+    prepared = list(map(prepare, operands, job.forms, shapes, varying))
+    out_specs = [(_spec(site, whole, r.thin), _spec(site, whole, None)) for r in job.results]
+    if (mesh := grid.mesh) is not None and not grid.manual:
+        specs = tuple(
+            (_spec(site, kept, None if form.rows is None else form.thin), _spec(site, kept, None))
+            for form, kept in zip(job.forms, varying, strict=True)
+        )
+        prepared = [
+            (constrain(data, mesh, spec), tuple(constrain(x, mesh, rest) for x in extras))
+            for (data, extras), (spec, rest) in zip(prepared, specs, strict=True)
+        ]
+        function = jax.shard_map(
+            function, mesh=mesh, in_specs=specs, out_specs=out_specs, check_vma=False
+        )
+
+    def finish(output: Any, block: Block | None, result: Result, specs: tuple[P, P]) -> Any:
+        if block is None:
+            return output[1]
+        (data,), extras = output
+        if extras:
+            return data, extras
+        data, cols = (data[..., 0], ()) if result.rank == 1 else (data, (block.cols.size,))
+        if grid.manual:
+            _check_whole_blocks(block, result)
+            return data
+        return unpad(data, (*batch, block.rows.size, *cols), grid, specs[0], result.spec)
+
+    return list(map(finish, function(*prepared), blocks, job.results, out_specs))
+
+
+_keeping = jax.jit(_run, static_argnums=0)
+_donating = jax.jit(_run, static_argnums=0, donate_argnums=1)
+
+
+def spread(
+    function: Callable[..., Sequence[Block | jax.Array]],
+    site: Site,
+    operands: Sequence[tuple[Any, Form]],
+    results: Sequence[Result],
+    donate: bool = False,
+    **options: Any,
+) -> list[Any]:
+    """An operand or result is an array, or for a factor (data, extras). With `donate`, the first
+    result has the first operand's padded shape and type."""
+    mesh = site.grid.mesh
+    arrays = [x[0] if isinstance(x, tuple) else x for x, _ in operands]
+    extras = [x[1] if isinstance(x, tuple) else () for x, _ in operands]
+    for i, (x, form) in enumerate(operands):
+        spread_out = isinstance(mesh, Mesh) and form.rows and not form.thin
+        if spread_out and isinstance(x, np.ndarray) and x.ndim == 2 and x.size:
+            arrays[i] = _scatter(x, form, mesh, site.grid.spec)
+    job = Job(
+        function, site, tuple(form for _, form in operands), tuple(results), tuple(options.items())
+    )
+    donate = donate and not isinstance(arrays[0], np.ndarray)
+    return (_donating if donate else _keeping)(job, arrays[0], arrays[1:], extras)

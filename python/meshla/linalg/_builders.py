@@ -1,0 +1,212 @@
+"""Routines that make matrices, where JAX's own would gather an operand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import PartitionSpec as P
+from jax.typing import ArrayLike
+
+from meshla import _grid, _operands, _sites
+from meshla._blocks import entries, products
+from meshla._blocks.block import Block
+from meshla._factors import on_columns
+from meshla._grid import Operand
+from meshla._operands import Precision, Sharding, as_matrix, as_operand
+from meshla._spread import Form, Result, spread, unpad
+
+
+def _product(a: Block, b: Block, *, adjoint_a: bool, adjoint_b: bool) -> list[Block]:
+    if not adjoint_b:
+        return [on_columns(lambda b, a: products.product(a, b, adjoint_a), b, a)]
+    dtype = _operands.working_dtype(a.data, b.data)
+    return [products.product(a.astype(dtype), b.astype(dtype), adjoint_a, True)]
+
+
+def _is_spread(x: Operand) -> bool:
+    sharding = _grid.sharding_of(x)
+    return sharding is not None and (not _grid.is_concrete(x) or any(sharding.spec))
+
+
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    sharding: Sharding = None,
+    precision: Precision = None,
+) -> jax.Array:
+    """a @ b, with either replaced by its conjugate transpose. Either may be a vector.
+
+    The result is on the grid, which by default is that of the larger operand.
+    """
+    left, right = as_operand(a, "a"), as_operand(b, "b")
+    dtype = _operands.working_dtype(left, right)
+    if left.ndim == 1 and right.ndim > 1:
+        column = left if adjoint_a else left.conj()
+        return matmul(
+            right, column, adjoint_a=not adjoint_b, sharding=sharding, precision=precision
+        ).conj()
+    if right.ndim == 1:
+        right, adjoint_b = right.conj() if adjoint_b else right, False
+    if left.ndim == right.ndim == 1:
+        return jnp.dot(left.conj() if adjoint_a else left, right, precision="highest").astype(dtype)
+
+    left = as_matrix(left, "a")
+    matrices = [left] if right.ndim == 1 else [left, as_matrix(right, "b")]
+    leader = max(matrices, key=lambda x: (x.ndim, _is_spread(x), x.size))
+    site = _sites.find_site(leader, sharding, precision, left, right)
+    form = _sites.matrix_form(site, left)
+    inner = form.rows if adjoint_a else form.cols
+    assert inner
+    if right.ndim == 1:
+        size = len(right) * (site.grid.shape[0] if site.grid.manual else 1)
+    else:
+        size = _sites.whole_shape(right, site.grid)[adjoint_b]
+    if size != inner.size:
+        raise ValueError(
+            f"Cannot multiply the shapes {left.shape} and {right.shape}: the sum runs over "
+            f"{inner.size} entries of a and {size} of b. Check adjoint_a and adjoint_b."
+        )
+    _operands.batch_shape(left, right)
+    as_block = adjoint_b or (site.grid.manual and right.ndim > 1)
+    other = _sites.matrix_form(site, right) if as_block else _sites.sides_form(site, right, inner)
+    operands, result = [(left, form), (right, other)], Result(None, other.thin, other.rank)
+    options = {"adjoint_a": bool(adjoint_a), "adjoint_b": bool(adjoint_b)}
+    return spread(_product, site, operands, [result], False, **options)[0]
+
+
+def _on_matrix(
+    function: Callable[..., Any],
+    a: Operand,
+    sharding: Sharding,
+    precision: Precision = None,
+    **options: Any,
+) -> jax.Array:
+    site = _sites.find_site(a, sharding, precision)
+    dtype = _operands.working_dtype(a)
+    return spread(
+        function, site, [(a, _sites.matrix_form(site, a))], [Result()], dtype=dtype, **options
+    )[0]
+
+
+def _gram(j: Block, *, dtype: Any, adjoint: bool) -> list[Block]:
+    return [products.gram(j.astype(dtype), adjoint=adjoint)]
+
+
+def gram(
+    j: ArrayLike, *, adjoint: bool = False, sharding: Sharding = None, precision: Precision = None
+) -> jax.Array:
+    """J @ J^H, or with `adjoint` J^H @ J: exactly Hermitian, for half the work of `matmul`."""
+    return _on_matrix(_gram, as_matrix(j, "j"), sharding, precision, adjoint=bool(adjoint))
+
+
+def _adjoint(a: Block, *, dtype: Any) -> list[Block]:
+    return [products.adjoint(a.astype(dtype))]
+
+
+def adjoint(a: ArrayLike, *, sharding: Sharding = None) -> jax.Array:
+    """The conjugate transpose on a's own grid, so that it can be added to a square a."""
+    return _on_matrix(_adjoint, as_matrix(a, "a"), sharding)
+
+
+def _diagonal(a: Block, *, dtype: Any) -> list[jax.Array]:
+    return [entries.diagonal(a.astype(dtype))]
+
+
+def diagonal(a: ArrayLike, *, sharding: Sharding = None) -> jax.Array:
+    """The main diagonal, replicated."""
+    return _on_matrix(_diagonal, as_matrix(a, "a"), sharding)
+
+
+def _add_diagonal(a: Block, values: jax.Array, *, dtype: Any) -> list[Block]:
+    return [entries.add_diagonal(a.astype(dtype), values.astype(dtype))]
+
+
+def add_diagonal(a: ArrayLike, values: ArrayLike, *, sharding: Sharding = None) -> jax.Array:
+    """a with a scalar, or a vector of the diagonal's length, added to its main diagonal."""
+    matrix = as_matrix(a, "a")
+    # A Python number keeps its weak type, as it would in a + values.
+    added = (
+        jnp.asarray(values)
+        if isinstance(values, int | float | complex)
+        else as_operand(values, "values")
+    )
+    site = _sites.find_site(matrix, sharding, None, added)
+    length = min(_sites.whole_shape(matrix, site.grid))
+    if added.shape[-1:] not in ((), (length,)):
+        raise ValueError(
+            f"values must be a scalar or have the shape ({length},), not {added.shape}."
+        )
+    operands = [(matrix, _sites.matrix_form(site, matrix)), (added, Form(rank=min(added.ndim, 1)))]
+    result = _sites.like_matrix(site, matrix) if added.ndim < matrix.ndim else Result()
+    dtype = _operands.working_dtype(matrix, added)
+    return spread(_add_diagonal, site, operands, [result], dtype=dtype)[0]
+
+
+def _tabulate(f: Callable[[Any, Any], ArrayLike], x: jax.Array, z: jax.Array) -> jax.Array:
+    """In strips of rows, whose intermediates are recomputed for the gradient."""
+
+    def row(point: jax.Array) -> jax.Array:
+        values = jnp.asarray(jax.vmap(f, (None, 0))(point, z))
+        if values.ndim != 1:
+            raise ValueError(
+                f"f(x[i], z[j]) must be a scalar, but its shape is {values.shape[1:]}."
+            )
+        return values
+
+    # f's intermediates are taken to be as large as a point.
+    most = max(len(x) // (16 * max(math.prod(x.shape[1:]), 2)), 1)
+    # A last, shorter strip would cost a copy of the block.
+    height = next((h for h in range(most, most // 8, -1) if len(x) % h == 0), most)
+    return lax.map(jax.checkpoint(row), x, batch_size=height if len(x) else None)
+
+
+def from_function(
+    f: Callable[[jax.Array, jax.Array], ArrayLike],
+    x: ArrayLike,
+    z: ArrayLike | None = None,
+    *,
+    sharding: Sharding = None,
+) -> jax.Array:
+    """The matrix of f(x[i], z[j]), each device making its own block. z is x by default.
+
+    f may close over parameters, and be differentiated in them. Neither the matrix nor its gradient
+    ever holds f's intermediates for more than a strip of rows.
+    """
+    left = as_operand(x, "x")
+    right = left if z is None else as_operand(z, "z")
+    if not (left.ndim and right.ndim):
+        raise ValueError("x and z must each list their points along a first dimension.")
+    # The points' own sharding tells only the mesh.
+    grid = _grid.find_grid(jnp.zeros(()), sharding, left, right)
+    if (mesh := grid.mesh) is None or grid.manual:
+        return jax.jit(lambda x, z: _tabulate(f, x, z))(left, right)
+    specs = P(grid.rows or None), P(grid.cols or None)
+
+    def place(points: jax.Array, count: int, spec: P) -> jax.Array:
+        # Real points as padding, where zeros might make f or its gradient NaN.
+        if extra := -len(points) % count:
+            points = _grid.constrain(points, mesh, P())
+            points = jnp.concatenate([points, jnp.repeat(points[:1], extra, axis=0)])
+        return _grid.constrain(points, mesh, spec)
+
+    @jax.jit
+    def build(x: jax.Array, z: jax.Array) -> jax.Array:
+        tabulate = jax.shard_map(
+            lambda x, z: _tabulate(f, x, z),
+            mesh=mesh,
+            in_specs=specs,
+            out_specs=grid.spec,
+            check_vma=False,
+        )
+        padded = tabulate(*map(place, (x, z), grid.shape, specs))
+        return unpad(padded, (len(x), len(z)), grid, grid.spec, None)
+
+    return build(left, right)

@@ -1,0 +1,81 @@
+#include "device/blocked.h"
+
+/* With fewer columns than this, a product or a solve is bound by reading the other operand. */
+enum { FEW = 32 };
+
+mla_packing mla_take_packing(mla_workspace *workspace, mla_engine engine, mla_accuracy accuracy,
+                             meshla_type type, int64_t rows, int64_t cols, int64_t depth) {
+  mla_packing p = {NULL, accuracy, mla_max(rows, cols), mla_min(rows, cols), depth};
+  if (engine.precision == MESHLA_PRECISION_HIGHEST || p.shorter == 0)
+    return p;
+  const int64_t bytes = mla_max((int64_t)engine.backend->packed_bytes(type, rows, cols, depth),
+                                (int64_t)engine.backend->packed_bytes(type, cols, rows, depth));
+  p.buffer = mla_take(workspace, MLA_DEVICE_MEMORY, bytes, 1);
+  return p;
+}
+
+/* Checked on every device, so that a CPU finds the mistakes that would harm a GPU. */
+static bool fits(mla_device *device, int64_t rows, int64_t cols, int64_t depth, mla_packing p) {
+  return (mla_max(rows, cols) <= p.longer && mla_min(rows, cols) <= p.shorter &&
+          depth <= p.depth) ||
+         mla_fail(device->error, MESHLA_ERROR_ARGUMENT, "internal: no room to pack a product");
+}
+
+mla_product mla_pack(mla_device *device, double alpha, mla_view a, mla_view b,
+                     mla_packing packing) {
+  mla_product product = {alpha, a, b, packing.buffer, packing.accuracy};
+  if (mla_is_empty(a) || mla_is_empty(b) || !fits(device, a.rows, b.rows, a.cols, packing) ||
+      !packing.buffer || !mla_ok(device->error) || !device->ops->pack(device, product))
+    product.packed = NULL;
+  return product;
+}
+
+void mla_update_columns(mla_device *device, mla_lane lane, mla_view c, mla_product product,
+                        int64_t first, int64_t end, mla_strip *strip) {
+  *strip = (mla_strip){.col = first, .cols = end - first};
+  mla_update(device, lane, c, product, strip, end > first);
+}
+
+/* Not for a thin result, nor for a small one with a long sum, which would occupy few of a GPU's
+ * multiprocessors, nor where guarding the range would take longer than the product. */
+static bool pays_to_pack(mla_view c, int64_t depth, mla_packing packing) {
+  return packing.buffer && mla_min(c.rows, c.cols) >= FEW &&
+         (c.rows * c.cols >= 1 << 19 || depth <= 2048) &&
+         (packing.accuracy == MLA_NORMWISE || depth >= 256);
+}
+
+void mla_multiply(mla_device *device, double alpha, mla_view a, mla_view b, mla_view c,
+                  mla_packing packing) {
+  if (mla_is_empty(c) || !fits(device, c.rows, c.cols, 1, packing))
+    return;
+  if (!c.row_major) {
+    mla_multiply(device, alpha, mla_transpose(b), mla_transpose(a), mla_transpose(c), packing);
+    return;
+  }
+  if (!pays_to_pack(c, a.cols, packing)) {
+    mla_gemm(device, alpha, a, b, 1, c);
+    return;
+  }
+  for (int64_t k = 0; k < a.cols; k += packing.depth) {
+    const int64_t depth = mla_min(packing.depth, a.cols - k);
+    const mla_product product =
+        mla_pack(device, alpha, mla_cols(a, k, depth), mla_adjoint(mla_rows(b, k, depth)), packing);
+    mla_update_columns(device, MLA_FOREGROUND, c, product, 0, c.cols, &(mla_strip){0});
+  }
+}
+
+/* Halving T leaves all but a thin diagonal of the work to the fast update. */
+void mla_solve_tile(mla_device *device, mla_triangle triangle, mla_view t, mla_view b,
+                    mla_packing packing) {
+  const int64_t leaf = device->ops->leaf_width(t.type, triangle);
+  if (t.cols <= leaf || b.cols < FEW) {
+    mla_trsm(device, triangle, t, b);
+    return;
+  }
+  const int64_t n1 = mla_ceil_div(t.cols, leaf) / 2 * leaf, n2 = t.cols - n1;
+  const int64_t first = triangle.lower ? 0 : n2, second = triangle.lower ? n1 : 0;
+  const mla_view b1 = mla_rows(b, first, n1), b2 = mla_rows(b, second, n2);
+  mla_solve_tile(device, triangle, mla_block(t, first, first, n1, n1), b1, packing);
+  mla_multiply(device, -1, mla_block(t, second, first, n2, n1), b1, b2, packing);
+  mla_solve_tile(device, triangle, mla_block(t, second, second, n2, n2), b2, packing);
+}

@@ -1,0 +1,40 @@
+/* Local products and triangular solves of any size, built from a device's fast update. */
+#ifndef MLA_DEVICE_BLOCKED_H
+#define MLA_DEVICE_BLOCKED_H
+
+#include "base/workspace.h"
+#include "device/device.h"
+
+/* What sizing a workspace must know of the device, since it has none. */
+typedef struct mla_engine {
+  const mla_device_ops *backend;
+  meshla_precision precision;
+} mla_engine;
+
+/* Room to pack the factors of one product at a time. */
+typedef struct mla_packing {
+  void *buffer; /* NULL for the type's own arithmetic */
+  mla_accuracy accuracy;
+  int64_t longer, shorter, depth;
+} mla_packing;
+
+/* For results of up to `rows` x `cols` either way round, and factors up to `depth` deep. */
+mla_packing mla_take_packing(mla_workspace *workspace, mla_engine engine, mla_accuracy accuracy,
+                             meshla_type type, int64_t rows, int64_t cols, int64_t depth);
+
+/* Readies alpha A B^H for mla_update. */
+mla_product mla_pack(mla_device *device, double alpha, mla_view a, mla_view b, mla_packing packing);
+
+/* mla_update on whole columns [first, end) of C. `strip` must last as long as the update. */
+void mla_update_columns(mla_device *device, mla_lane lane, mla_view c, mla_product product,
+                        int64_t first, int64_t end, mla_strip *strip);
+
+/* C += alpha A B in the foreground, however deep. */
+void mla_multiply(mla_device *device, double alpha, mla_view a, mla_view b, mla_view c,
+                  mla_packing packing);
+
+/* B = T^-1 B */
+void mla_solve_tile(mla_device *device, mla_triangle triangle, mla_view t, mla_view b,
+                    mla_packing packing);
+
+#endif

@@ -1,0 +1,11 @@
+#ifndef MLA_LINALG_INVERSE_H
+#define MLA_LINALG_INVERSE_H
+
+#include "device/blocked.h"
+#include "dist/matrix.h"
+
+/* Collective. Overwrites the factors of mla_lu with (L U)^-1, or if `hermitian` the factor of
+ * mla_cholesky with the lower triangle of (L L^H)^-1. A is row-major. */
+void mla_invert(mla_engine engine, mla_matrix a, bool hermitian, mla_workspace workspace);
+
+#endif

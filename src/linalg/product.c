@@ -1,0 +1,106 @@
+/* C += A B^H, moving panels of the two smaller matrices to the largest.
+ *
+ *   C stays:   C  += A_k B_k^H    for each tile column k of A and B
+ *   A stays:   C_j += A B_j^H     for each tile row j of B, summed over the ranks that share A's
+ * rows
+ *
+ * and B stays by taking the adjoint of the whole equation. */
+#include "linalg/product.h"
+
+#include "dist/panel.h"
+
+/* A product with few rows or columns cannot keep the fast update busy. */
+enum { THIN = 64, SMALL_AREA = 1 << 19 };
+
+/* Brings an operand's tile columns to the layout in which they are needed. */
+typedef struct supply {
+  mla_matrix operand;
+  void *buffer;
+  mla_turn turn;
+} supply;
+
+static supply take_supply(mla_workspace *workspace, mla_matrix x, const mla_layout *rows,
+                          bool shared) {
+  const int64_t width = x.cols->widest;
+  supply s = {.operand = x};
+  s.buffer = mla_take_message_buffer(workspace, x.cols->comm, x.local.type,
+                                     shared ? 0 : x.local.rows, width);
+  s.turn = mla_take_turn(workspace, x.rows, rows, x.local.type, width);
+  return s;
+}
+
+typedef struct slot {
+  supply a, b;
+  mla_packing packing;
+} slot;
+
+static void keep_result(mla_engine engine, mla_accuracy accuracy, mla_matrix a, mla_matrix b,
+                        mla_matrix c, bool hermitian, mla_workspace workspace) {
+  const int64_t steps = a.cols->count;
+  slot slots[2] = {0};
+  for (slot *s = slots; s < slots + mla_min(steps, 2); s++) {
+    s->a = take_supply(&workspace, a, c.rows, false);
+    s->b = take_supply(&workspace, b, c.cols, hermitian);
+    s->packing = mla_take_packing(&workspace, engine, accuracy, c.local.type, c.local.rows,
+                                  c.local.cols, a.cols->widest);
+  }
+  mla_strip *strips = mla_take(&workspace, MLA_HOST_MEMORY, c.cols->count + 1, sizeof *strips);
+  if (mla_measuring(&workspace))
+    return;
+
+  mla_device *device = mla_device_of(c);
+  strips[0] = (mla_strip){.cols = c.local.cols};
+  const int64_t count = hermitian ? mla_lower_strips(c, 0, 0, c.cols->count, strips) : 1;
+  for (int64_t k = 0; k < steps; k++) {
+    const slot *s = &slots[k % 2];
+    const mla_view a_k = mla_share_column(a, k, 0, s->a.buffer);
+    const mla_view b_k = hermitian ? a_k : mla_share_column(b, k, 0, s->b.buffer);
+    const mla_view down = mla_turn_panel(s->a.turn, 0, a_k);
+    const mla_view across = mla_turn_panel(s->b.turn, 0, b_k);
+    const mla_product product = mla_pack(device, 1, down, across, s->packing);
+    mla_join_lanes(device);
+    mla_update(device, MLA_BACKGROUND, c.local, product, strips, count);
+  }
+  mla_join_lanes(device);
+}
+
+static void keep_operand(mla_engine engine, mla_accuracy accuracy, mla_matrix a, mla_matrix b,
+                         mla_matrix c, bool hermitian, mla_workspace workspace) {
+  const meshla_type type = c.local.type;
+  const int64_t width = c.cols->widest;
+  const supply from_b = take_supply(&workspace, mla_matrix_adjoint(b), a.cols, false);
+  void *buffer = mla_take_entries(&workspace, type, a.local.rows * width);
+  const mla_turn to_c = mla_take_turn(&workspace, a.rows, c.rows, type, width);
+  const mla_packing packing =
+      mla_take_packing(&workspace, engine, accuracy, type, a.local.rows, width, a.cols->widest);
+  if (mla_measuring(&workspace))
+    return;
+
+  mla_device *device = mla_device_of(c);
+  for (int64_t j = 0; j < c.cols->count; j++) {
+    const int64_t first = hermitian ? j : 0;
+    const mla_view b_j =
+        mla_turn_panel(from_b.turn, 0, mla_share_column(from_b.operand, j, 0, from_b.buffer));
+    const mla_view rows = mla_rows_from(a.local, a.rows, first);
+    const mla_view part = mla_dense(buffer, type, rows.rows, b_j.cols, true);
+    mla_zero(device, part, MLA_ALL);
+    mla_multiply(device, 1, rows, b_j, part, packing);
+    mla_sum_view(a.cols->comm, part);
+    const mla_view c_j = mla_turn_panel(to_c, first, part);
+    if (mla_owns(c.cols, j))
+      mla_combine(device, 1, c_j, 1, mla_rows_from(mla_column(c, j), c.rows, first), MLA_ALL);
+  }
+}
+
+void mla_add_product(mla_engine engine, mla_matrix a, mla_matrix b, mla_matrix c, bool hermitian,
+                     mla_workspace workspace) {
+  const int64_t m = c.rows->size, n = c.cols->size, shorter = mla_min(m, n);
+  const mla_accuracy accuracy = hermitian ? MLA_NORMWISE : MLA_ENTRYWISE;
+  const bool sum_is_spread = (m >= n ? a : b).cols->comm->size > 1;
+  if (a.cols->size < 8 * shorter || !(sum_is_spread || shorter <= THIN || m * n < SMALL_AREA))
+    keep_result(engine, accuracy, a, b, c, hermitian, workspace);
+  else if (m >= n)
+    keep_operand(engine, accuracy, a, b, c, hermitian, workspace);
+  else
+    keep_operand(engine, accuracy, b, a, mla_matrix_adjoint(c), false, workspace);
+}

@@ -1,0 +1,13 @@
+#ifndef MLA_LINALG_PRODUCT_H
+#define MLA_LINALG_PRODUCT_H
+
+#include "device/blocked.h"
+#include "dist/matrix.h"
+
+/* Collective. C += A B^H for a row-major C. A and B are row-major matrices or their adjoints, and
+ * layouts of the same dimension are cut alike. If `hermitian`, B is A and only the lower triangle
+ * is sure to be updated. */
+void mla_add_product(mla_engine engine, mla_matrix a, mla_matrix b, mla_matrix c, bool hermitian,
+                     mla_workspace workspace);
+
+#endif

@@ -1,0 +1,24 @@
+#ifndef MLA_LINALG_QR_H
+#define MLA_LINALG_QR_H
+
+#include "device/blocked.h"
+#include "dist/matrix.h"
+
+/* A row-major matrix whose tiles are in the caller's order, holding R and the reflectors' vectors
+ * as geqrf leaves them. Every rank has all of `t`: each panel's T, at the rows of its tile. */
+typedef struct mla_qr_factors {
+  mla_matrix a;
+  mla_view t;
+  mla_engine engine;
+} mla_qr_factors;
+
+/* All are collective. The other matrices are row-major, with rows laid out as A's. */
+void mla_qr(mla_qr_factors f, mla_workspace workspace);
+
+/* B = Q B or Q^H B, for the square Q. */
+void mla_apply_q(mla_qr_factors f, bool adjoint, mla_view b, mla_workspace workspace);
+
+/* Overwrites zeros with Q's first columns. Their tiles are in the caller's order. */
+void mla_form_q(mla_qr_factors f, mla_matrix q, mla_workspace workspace);
+
+#endif

@@ -1,0 +1,26 @@
+/* Block Householder reflectors, H = I - V T V^H, and the factorization of one panel into them. */
+#ifndef MLA_LINALG_REFLECTOR_H
+#define MLA_LINALG_REFLECTOR_H
+
+#include "dist/stack.h"
+
+typedef struct mla_reflector_buffers {
+  mla_stack stack;
+  void *tau, *small[4], *own; /* `own` is NULL unless each rank first reduces its own rows */
+} mla_reflector_buffers;
+
+/* The most rows that the device is given at once for panels of such a matrix. */
+int64_t mla_reflector_rows(const mla_layout *rows, const mla_layout *cols);
+
+mla_reflector_buffers mla_take_reflector_buffers(mla_workspace *workspace, meshla_type type,
+                                                 const mla_layout *rows, const mla_layout *cols);
+
+/* Collective over the rows' communicator. `piece` is this rank's rows of tiles k and on, and gets
+ * R and V as geqrf leaves them. The owner of tile k gets T. */
+void mla_reflect_panel(const mla_reflector_buffers *buffers, const mla_layout *rows, int64_t k,
+                       mla_view piece, mla_view t);
+
+/* Writes out the zeros and ones of V that geqrf leaves implicit. */
+void mla_complete_vectors(mla_device *device, mla_view v);
+
+#endif

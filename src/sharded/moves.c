@@ -1,0 +1,51 @@
+/* Routines that move entries, with next to no arithmetic. */
+#include "dist/blocks.h"
+#include "dist/panel.h"
+#include "dist/relayout.h"
+#include "dist/shuffle.h"
+#include "sharded/routines.h"
+
+/* (a, its transpose) */
+void mla_sharded_transpose(const mla_sharded_call *call, mla_workspace workspace) {
+  const mla_dimension *d = call->problem.dimensions;
+  mla_transpose_blocks(call->comms, mla_whole_block(call, 0), d[MLA_M].size, d[MLA_N].size,
+                       mla_whole_block(call, 1), d[MLA_M].tile, workspace);
+}
+
+/* (a, a cut short or filled up with zeros) */
+void mla_sharded_resize(const mla_sharded_call *call, mla_workspace workspace) {
+  mla_matrix from = mla_as_blocked(call, 0), to = mla_as_blocked(call, 1);
+  if (call->problem.routine == MLA_RESIZE_COLS) {
+    from = mla_matrix_transpose(from);
+    to = mla_matrix_transpose(to);
+  }
+  mla_copy_rows(from.local, from.rows, to.local, to.rows, workspace);
+}
+
+void mla_permute_blocked(const mla_sharded_call *call, mla_matrix a, const int32_t *order,
+                         bool inverse, mla_workspace workspace) {
+  const mla_dimension d = call->problem.dimensions[MLA_M];
+  const mla_comm *comm = a.rows->comm;
+  const int64_t padded = d.padded[comm == &call->comms->vertical ? MLA_ROWS : MLA_COLS];
+  mla_permute_rows(comm, a.local, d.size, padded / comm->size, order, inverse, d.tile, workspace);
+}
+
+/* (b, row order) */
+void mla_sharded_permute(const mla_sharded_call *call, mla_workspace workspace) {
+  mla_permute_blocked(call, mla_as_blocked(call, 0), call->operands[1],
+                      mla_has(call, MLA_OPTION_ADJOINT), workspace);
+}
+
+/* (vector) */
+void mla_sharded_sum(const mla_sharded_call *call, mla_workspace workspace) {
+  const mla_grid_comms *comms = call->comms;
+  if (!mla_measuring(&workspace))
+    mla_sum_view(mla_has(call, MLA_OPTION_ALONG_ROW) ? &comms->horizontal : &comms->all,
+                 mla_whole_block(call, 0));
+}
+
+/* (this rank's number) */
+void mla_sharded_place(const mla_sharded_call *call, mla_workspace workspace) {
+  if (!mla_measuring(&workspace))
+    mla_fill(call->comms->all.device, call->comms->all.rank, mla_whole_block(call, 0));
+}

@@ -1,0 +1,44 @@
+/* What the routines of this folder share. Each is called as an mla_job's is. */
+#ifndef MLA_SHARDED_ROUTINES_H
+#define MLA_SHARDED_ROUTINES_H
+
+#include "linalg/substitution.h"
+#include "sharded/call.h"
+
+typedef void mla_sharded_routine(const mla_sharded_call *call, mla_workspace workspace);
+
+mla_sharded_routine mla_sharded_cholesky, mla_sharded_cho_solve, mla_sharded_cho_invert;
+mla_sharded_routine mla_sharded_lu, mla_sharded_lu_solve, mla_sharded_lu_invert;
+mla_sharded_routine mla_sharded_qr, mla_sharded_apply_q, mla_sharded_form_q, mla_sharded_form_r;
+mla_sharded_routine mla_sharded_triangular_solve, mla_sharded_product;
+mla_sharded_routine mla_sharded_transpose, mla_sharded_resize, mla_sharded_permute;
+mla_sharded_routine mla_sharded_sum, mla_sharded_place;
+
+static inline bool mla_has(const mla_sharded_call *call, mla_option option) {
+  return call->problem.options & option;
+}
+
+static inline mla_engine mla_engine_of(const mla_sharded_call *call) {
+  const bool highest = mla_has(call, MLA_OPTION_HIGHEST);
+  return (mla_engine){call->backend, highest ? MESHLA_PRECISION_HIGHEST : MESHLA_PRECISION_DEFAULT};
+}
+
+/* An operand with its padding; as JAX lays it out; and in the order of elimination. */
+mla_view mla_whole_block(const mla_sharded_call *call, int index);
+mla_matrix mla_as_blocked(const mla_sharded_call *call, int index);
+mla_matrix mla_as_factor(const mla_sharded_call *call, int index);
+
+/* mla_permute_rows on a blocked matrix whose rows are dimension M. */
+void mla_permute_blocked(const mla_sharded_call *call, mla_matrix a, const int32_t *order,
+                         bool inverse, mla_workspace workspace);
+
+typedef struct mla_sweep {
+  mla_triangular t;
+  bool adjoint;
+} mla_sweep;
+
+/* Substitutes with each triangle in turn. The right-hand sides are the first operand. */
+void mla_solve_sides(const mla_sharded_call *call, const mla_sweep *sweeps, int count,
+                     mla_workspace workspace);
+
+#endif

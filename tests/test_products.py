@@ -1,0 +1,116 @@
+"""Products and builders."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from grids import LAYOUTS, MAIN, TILE, among, fetch, table
+from matrices import random, wide
+from meshla import linalg
+
+
+@pytest.fixture(autouse=True)
+def _small_tiles(tile):
+    tile(TILE)
+
+
+def check_product(found, a, b):
+    """Entry by entry, to the accuracy of the type's own arithmetic."""
+    bound = 4 * np.sqrt(a.shape[-1]) * np.finfo(a.dtype).eps * (abs(wide(a)) @ abs(wide(b)))
+    assert found.dtype == a.dtype
+    assert (abs(fetch(found) - wide(a) @ b) <= bound).all()
+
+
+def stored(x, adjoint):
+    return x.conj().T.copy() if adjoint else x
+
+
+@pytest.mark.parametrize(("name", "dtype"), table(["1x1", "2x2"]))
+def test_every_grid(name, dtype):
+    layout = LAYOUTS[name]
+    a, b = random((72, 96), dtype), random((96, 120), dtype, 1)
+    c = linalg.matmul(layout.put(a), layout.put(b))
+    assert c.sharding.is_equivalent_to(layout.sharding, 2)
+    check_product(c, a, b)
+    check_product(linalg.gram(layout.put(a)), a, a.conj().T)
+    np.testing.assert_array_equal(fetch(linalg.adjoint(layout.put(a))), a.conj().T)
+
+
+# In turn the result, a and b are the largest, and stay where they are.
+@pytest.mark.parametrize("sizes", [(50, 41, 67), (70, 203, 13), (5, 203, 70)])
+@pytest.mark.parametrize("name", among("1x1", "2x3") + among("2x2") * (jax.process_count() > 1))
+def test_adjoints_and_shapes(name, sizes):
+    sharding = LAYOUTS[name].sharding
+    a, b = random(sizes[:2], "complex64"), random(sizes[1:], "complex64", 1)
+    for left, right in itertools.product([False, True], repeat=2):
+        c = linalg.matmul(
+            stored(a, left), stored(b, right), adjoint_a=left, adjoint_b=right, sharding=sharding
+        )
+        check_product(c, a, b)
+    for adjoint in [False, True]:
+        c = linalg.gram(stored(a, adjoint), adjoint=adjoint, sharding=sharding)
+        check_product(c, a, a.conj().T)
+        np.testing.assert_array_equal(fetch(c), fetch(c).conj().T)
+
+
+def test_vectors():
+    a, x, y = random((48, 72), "float64"), random(72, "complex128"), random(48, "complex128")
+    sharded = MAIN.put(a)
+    for found, expected in [
+        (linalg.matmul(sharded, x), a @ x),
+        (linalg.matmul(y, sharded), y @ a),
+        (linalg.matmul(x, sharded, adjoint_a=True, adjoint_b=True), x.conj() @ a.T),
+        (linalg.matmul(x, x, adjoint_b=True), x @ x.conj()),
+    ]:
+        np.testing.assert_allclose(fetch(found), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_ranges_that_float16_lacks(dtype, tile):
+    tile(300)
+    n, rng = 420, np.random.default_rng(0)
+    a, b = random((n, n), dtype), random((n, n), dtype, 1)
+
+    def spread(shape, bits):
+        return (2 ** rng.uniform(-bits, bits, shape)).astype(np.float32)
+
+    inner = spread(n, 40)
+    sparse = rng.random((2, n, n)) < 0.02
+    for left, right in [
+        (a, b),
+        (a * spread((n, 1), 40), b * spread(n, 40)),
+        (a * inner, b / inner[:, None]),
+        (a * spread((n, n), 25), b * spread((n, n), 25)),
+        (a * spread((n, n), 25) * sparse[0], b * spread((n, n), 25) * sparse[1]),
+        (a * spread((n, n), 25), np.eye(n, dtype=dtype)),
+        (a * np.float32(2.0**120), b * np.float32(2.0**-100)),
+        (a * (np.arange(n) % 2 == 0), b * spread((n, 1), 50)),
+    ]:
+        check_product(linalg.matmul(MAIN.put(left), MAIN.put(right)), left, right)
+
+    if dtype == "float32":
+        a[5, 7] = np.inf
+        c = fetch(linalg.matmul(MAIN.put(a), MAIN.put(b)))
+        np.testing.assert_array_equal(c[5], np.inf * b[7])
+        assert np.isfinite(np.delete(c, 5, axis=0)).all()
+
+
+@pytest.mark.parametrize("shape", [(48, 48), (37, 61)])
+@pytest.mark.parametrize("name", among("1x1", "2x3", "4x2-explicit"))
+def test_builders(name, shape):
+    sharding = LAYOUTS[name].sharding
+    x, z, d = random((shape[0], 3), "float64"), random((shape[1], 3), "float64", 1), np.arange(shape[0])
+    k = linalg.from_function(lambda s, t: jnp.exp(-((s - t) ** 2).sum()), x, z, sharding=sharding)
+    expected = np.exp(-((x[:, None] - z) ** 2).sum(-1))
+    np.testing.assert_allclose(fetch(k), expected, rtol=1e-13)
+    if shape == (48, 48):
+        assert k.sharding.is_equivalent_to(sharding, 2)
+
+    k, whole = LAYOUTS[name].put(expected), {"sharding": sharding}
+    np.testing.assert_array_equal(fetch(linalg.diagonal(k, **whole)), expected.diagonal())
+    for values in [0.5, d]:
+        added = expected + np.eye(*shape) * np.reshape(values, (-1, 1))
+        np.testing.assert_array_equal(fetch(linalg.add_diagonal(k, values, **whole)), added)
+    np.testing.assert_array_equal(fetch(linalg.adjoint(k, **whole)), expected.T)

@@ -1,0 +1,114 @@
+"""QR and least squares, by LAPACK's matrix kinds and ratios."""
+
+import numpy as np
+import pytest
+from grids import LAYOUTS, MAIN, TILE, among, fetch, table
+from matrices import (
+    DTYPES,
+    LIMIT,
+    general_kinds,
+    least_squares_ratio,
+    orthogonality_ratio,
+    product_ratio,
+    random,
+    with_singular_values,
+)
+from meshla import linalg
+
+
+@pytest.fixture(autouse=True)
+def _small_tiles(tile):
+    tile(TILE)
+
+
+@pytest.mark.parametrize(("name", "dtype"), table(["1x1", "2x2"]))
+def test_lapack_kinds(name, dtype):
+    # With four times as many rows as columns, each rank first reduces its own.
+    shape = (240, 48) if dtype in ("float32", "complex128") else (96, 72)
+    kinds = general_kinds(shape, dtype)
+    kinds["zero columns"] = kinds["random"] * (np.arange(shape[1]) % 12 != 0)
+    for kind, a in kinds.items():
+        q, r = map(fetch, linalg.qr(LAYOUTS[name].put(a)))
+        assert not np.tril(r, -1).any(), kind
+        assert product_ratio(a, q, r) < LIMIT, kind
+        assert orthogonality_ratio(q) < LIMIT, kind
+
+
+@pytest.mark.parametrize("shape", [(48, 48), (901, 26), (37, 60), (5, 1)])
+@pytest.mark.parametrize("name", among("1x1", "2x2", "2x3", "8x1"))
+def test_factors_are_lapacks(name, shape):
+    a = random(shape, "complex128")
+    mode = "complete" if len(a) < 100 else "reduced"
+    found = linalg.qr(a, mode, sharding=LAYOUTS[name].sharding)
+    for x, expected in zip(found, np.linalg.qr(a, mode), strict=True):
+        np.testing.assert_allclose(fetch(x), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_tiles_wider_than_a_kernel_block(dtype, tile):
+    tile(300)
+    a = with_singular_values((1500, 1104), dtype, 1e3)
+    q, r = map(fetch, linalg.qr(MAIN.put(a)))
+    assert product_ratio(a, q, r) < LIMIT / 100
+    assert orthogonality_ratio(q) < LIMIT / 10
+
+
+@pytest.mark.parametrize("name", among("2x2", "4x2-explicit", "8x1") or ["1x1"])
+def test_q_is_applied_without_forming_it(name):
+    a = random((80, 56), "complex128")
+    factor = linalg.qr_factor(LAYOUTS[name].put(a))
+    np.testing.assert_allclose(fetch(factor.r()), np.linalg.qr(a, "r"), atol=1e-12)
+    for mode, adjoint, count in [("reduced", False, 2), ("reduced", True, 39), ("complete", True, 2)]:
+        q = np.linalg.qr(a, mode).Q
+        q = q.conj().T if adjoint else q
+        b = random((q.shape[1], count), "complex128")
+        found = factor.apply_q(b, adjoint=adjoint, mode=mode)
+        np.testing.assert_allclose(fetch(found), q @ b, atol=1e-12)
+    np.testing.assert_array_equal(fetch(linalg.qr(LAYOUTS[name].put(a), "r")), fetch(factor.r()))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        (name, shape, dtype)
+        for name, shape, dtype in [
+            ("1x1", (90, 41), "float32"),
+            ("1x1", (41, 90), "complex128"),
+            ("2x2", (90, 41), "complex64"),
+            ("2x2", (41, 90), "float32"),
+            ("2x3", (48, 48), "float64"),
+            ("8x1", (56, 80), "float64"),
+        ]
+        if name in LAYOUTS
+    ],
+)
+def test_least_squares(name, shape, dtype):
+    sharding, eps = LAYOUTS[name].sharding, np.finfo(dtype).eps
+    a, b = with_singular_values(shape, dtype, 10), random((shape[0], 3), dtype)
+    x, residuals, rank, values = linalg.lstsq(a, b, sharding=sharding)
+    expected = np.linalg.lstsq(a, b)[0]
+    assert (rank, values, x.dtype) == (min(shape), None, dtype)
+    assert least_squares_ratio(a, fetch(x), b) < LIMIT
+    np.testing.assert_allclose(fetch(x), expected, atol=100 * eps * abs(expected).max())
+    squares = (abs(b - a @ expected) ** 2).sum(0)
+    np.testing.assert_allclose(fetch(residuals), squares, rtol=100 * eps, atol=eps)
+
+    repeated = a.copy()
+    repeated[-1], repeated[:, -1] = repeated[0], repeated[:, 0]
+    repeated[-1, -1] = repeated[0, 0]
+    for deficient in [repeated, 0 * a, with_singular_values(shape, dtype, 1 / eps)]:
+        x, residuals, rank, _ = linalg.lstsq(deficient, b, sharding=sharding)
+        assert rank < min(shape)
+        assert np.isnan(fetch(x)).all()
+        assert np.isnan(fetch(residuals)).all()
+
+
+def test_deficiency_that_the_diagonal_hides():
+    n = 96
+    a, b = np.eye(n) - np.triu(np.ones((n, n)), 1), np.ones(n)
+    assert np.linalg.matrix_rank(a) == n - 1
+    assert linalg.lstsq(MAIN.put(a), b)[2] == n - 1
+    mild = with_singular_values((n, n), "float64", 1e4)
+    for scale, rcond, rank in [(1, 1e-5, n), (1e-200, 1e-5, n), (1e200, 1e-5, n)]:
+        assert linalg.lstsq(MAIN.put(scale * mild), b, rcond)[2] == rank
+    assert linalg.lstsq(MAIN.put(mild), b, 1e-3)[2] < n
