@@ -81,7 +81,9 @@ def solve_ratio(a, x, b):
 
 def with_singular_values(shape, dtype, condition=2.0, seed=0):
     k = min(shape)
-    u, v = (np.linalg.qr(wide(random((size, k), dtype, seed + i)))[0] for i, size in enumerate(shape))
+    u, v = (
+        np.linalg.qr(wide(random((size, k), dtype, seed + i)))[0] for i, size in enumerate(shape)
+    )
     return (u * np.geomspace(1, 1 / condition, k) @ v.conj().T).astype(dtype)
 
 

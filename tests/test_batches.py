@@ -104,3 +104,11 @@ def test_empty_matrices():
         close(linalg.lstsq(a, np.ones(len(a)), sharding=MAIN.sharding)[0], np.zeros(shape[1]))
     close(linalg.slogdet(np.zeros((0, 0))), (1, 0))
     close(linalg.solve(jnp.zeros((0, N, N)), B[0]), np.zeros((0, N, 2)))
+
+
+@pytest.mark.parametrize("name", among("swapped-axes"))
+@pytest.mark.parametrize("spec", [P(("x", "y")), P("x"), P("x", "y")])
+def test_vmap_over_an_explicit_axis(name, spec):
+    a = LAYOUTS[name].put(A, spec)
+    found = jax.jit(jax.vmap(jax.grad(lambda a: linalg.slogdet(a)[1])))(a)
+    close(found, np.linalg.inv(A).mT)

@@ -157,7 +157,9 @@ def derivatives(function, shape, primals, tangents, second):
         return hermitian(da) if shape == DEFINITE else da, db
 
     if second:
-        return jax.grad(lambda *xs: scalar(gradient(*xs)), 1)(*primals), jax.jvp(gradient, primals, tangents)
+        return jax.grad(lambda *xs: scalar(gradient(*xs)), 1)(*primals), jax.jvp(
+            gradient, primals, tangents
+        )
     return jax.jvp(function, primals, tangents), gradient(*primals)
 
 
@@ -212,7 +214,9 @@ def kernel(parameters, s, t):
 
 def likelihood(parameters, x, y, sharding):
     k = linalg.from_function(functools.partial(kernel, parameters), x, sharding=sharding)
-    factor = linalg.cho_factor(linalg.add_diagonal(k, parameters[-1], sharding=sharding), sharding=sharding)
+    factor = linalg.cho_factor(
+        linalg.add_diagonal(k, parameters[-1], sharding=sharding), sharding=sharding
+    )
     return (y * factor.solve(y)).sum() + factor.slogdet()[1]
 
 
@@ -227,6 +231,7 @@ def test_gaussian_process(name):
     given = np.array([1.5, 0.7, 0.9, 0.1]), random((48, 2), "float64"), random(48, "float64")
     expected = jax.jit(jax.value_and_grad(stock_likelihood, (0, 1, 2)))(*given)
     function = functools.partial(likelihood, sharding=LAYOUTS[name].sharding)
+    given = [LAYOUTS[name].put(x, P()) for x in given]
     close(jax.jit(jax.value_and_grad(jax.checkpoint(function), (0, 1, 2)))(*given), expected)
     close(jax.value_and_grad(function, (0, 1, 2))(*given), expected)
 

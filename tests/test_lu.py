@@ -102,7 +102,12 @@ def test_singular_and_broken_matrices(dtype):
         assert tuple(factor.slogdet()) == (0, -np.inf)
         assert np.isnan(fetch(factor.solve(b))).all()
         assert np.isnan(fetch(factor.inv())).all()
-    for i, j, value in [(0, 0, np.nan), (3, 99, np.nan), (119, 3, np.inf), (slice(None), 7, np.nan)]:
+    for i, j, value in [
+        (0, 0, np.nan),
+        (3, 99, np.nan),
+        (119, 3, np.inf),
+        (slice(None), 7, np.nan),
+    ]:
         a = good.copy()
         a[i, j] = value
         factor = linalg.lu_factor(MAIN.put(a))

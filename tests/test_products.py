@@ -101,7 +101,11 @@ def test_ranges_that_float16_lacks(dtype, tile):
 @pytest.mark.parametrize("name", among("1x1", "2x3", "4x2-explicit"))
 def test_builders(name, shape):
     sharding = LAYOUTS[name].sharding
-    x, z, d = random((shape[0], 3), "float64"), random((shape[1], 3), "float64", 1), np.arange(shape[0])
+    x, z, d = (
+        random((shape[0], 3), "float64"),
+        random((shape[1], 3), "float64", 1),
+        np.arange(shape[0]),
+    )
     k = linalg.from_function(lambda s, t: jnp.exp(-((s - t) ** 2).sum()), x, z, sharding=sharding)
     expected = np.exp(-((x[:, None] - z) ** 2).sum(-1))
     np.testing.assert_allclose(fetch(k), expected, rtol=1e-13)

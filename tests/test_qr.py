@@ -58,7 +58,11 @@ def test_q_is_applied_without_forming_it(name):
     a = random((80, 56), "complex128")
     factor = linalg.qr_factor(LAYOUTS[name].put(a))
     np.testing.assert_allclose(fetch(factor.r()), np.linalg.qr(a, "r"), atol=1e-12)
-    for mode, adjoint, count in [("reduced", False, 2), ("reduced", True, 39), ("complete", True, 2)]:
+    for mode, adjoint, count in [
+        ("reduced", False, 2),
+        ("reduced", True, 39),
+        ("complete", True, 2),
+    ]:
         q = np.linalg.qr(a, mode).Q
         q = q.conj().T if adjoint else q
         b = random((q.shape[1], count), "complex128")

@@ -186,9 +186,11 @@ def _run(job: Job, first: jax.Array, rest: list[jax.Array], extras: list[Arrays]
             (constrain(data, mesh, spec), tuple(constrain(x, mesh, rest) for x in extras))
             for (data, extras), (spec, rest) in zip(prepared, specs, strict=True)
         ]
-        function = jax.shard_map(
-            function, mesh=mesh, in_specs=specs, out_specs=out_specs, check_vma=False
-        )
+        # vmap may have taken every Explicit axis, and shard_map refuses to run on none.
+        if grid.axes or any(site.batch) or len(mesh.explicit_axes) < len(mesh.axis_names):
+            function = jax.shard_map(
+                function, mesh=mesh, in_specs=specs, out_specs=out_specs, check_vma=False
+            )
 
     def finish(output: Any, block: Block | None, result: Result, specs: tuple[P, P]) -> Any:
         if block is None:

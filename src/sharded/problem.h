@@ -37,8 +37,8 @@ typedef enum mla_option {
   MLA_OPTION_UNIT = 2,
   MLA_OPTION_ADJOINT = 4,
   MLA_OPTION_ADJOINT_B = 8,
-  MLA_OPTION_HALF = 16,    /* only one of Cholesky's two substitutions */
-  MLA_OPTION_HIGHEST = 32, /* MESHLA_PRECISION_HIGHEST */
+  MLA_OPTION_HALF = 16,      /* only one of Cholesky's two substitutions */
+  MLA_OPTION_HIGHEST = 32,   /* MESHLA_PRECISION_HIGHEST */
   MLA_OPTION_ALONG_ROW = 64, /* a sum within each grid row */
   MLA_OPTION_SLABS = 128 /* JAX has spread the matrices by rows alone, over all the grid's ranks */
 } mla_option;

@@ -7,45 +7,42 @@
 #include <stdlib.h>
 
 typedef struct arguments {
-  mla_sharded_problem problem;
+  mla_problem problem; /* M and N are the system's size, and K the number of right-hand sides */
   reference reference;
 } arguments;
 
-typedef struct findings {
-  double log_determinant;
-  int32_t info;
-} findings;
+typedef double complex entries(const reference *r, int64_t i, int64_t j);
 
-static findings run(const test_rank *me, mla_sharded_problem p, mla_view a, mla_view b) {
+/* Operands are host views, which get the results. */
+static void run(const test_rank *me, mla_problem p, mla_routine routine, int options,
+                const mla_view operands[MLA_MOST_OPERANDS]) {
   mla_error error = {0};
   int64_t bytes = 0;
+  p.routine = routine;
+  p.options |= options;
   CHECK_OK(meshla_private_workspace_bytes(test_device, &p, &bytes));
   const mla_view garbage = make_matrix(MESHLA_FLOAT32, bytes / 4, 1, true);
   void *workspace = to_device(garbage.data, (size_t)bytes);
-  findings found = {0, -1}, *there = to_device(&found, sizeof found);
 
   mla_grid_comms comms = me->grid->comms;
   mla_device *device = me->grid->backend->open(NULL, &error);
   comms.all.device = comms.vertical.device = comms.horizontal.device = device;
-  mla_sharded_call call = {.problem = p,
-                           .backend = device->ops,
-                           .comms = &comms,
-                           .a = to_device(a.data, mla_view_bytes(a)),
-                           .b = to_device(b.data, mla_view_bytes(b)),
-                           .info = &there->info,
-                           .log_determinant = &there->log_determinant};
+  mla_sharded_call call = {.problem = p, .backend = device->ops, .comms = &comms};
+  for (int i = 0; i < MLA_MOST_OPERANDS && operands[i].data; i++)
+    call.operands[i] = to_device(operands[i].data, mla_view_bytes(operands[i]));
   mla_job_run(&comms.all, mla_sharded_job(&call, &error), workspace, (size_t)bytes);
   mla_sharded_release(&call);
   device->ops->close(device);
   CHECK_OK(mla_publish(&error));
 
-  from_device(a.data, call.a, mla_view_bytes(a));
-  from_device(b.data, call.b, mla_view_bytes(b));
-  from_device(&found, there, sizeof found);
+  for (int i = 0; i < MLA_MOST_OPERANDS && operands[i].data; i++)
+    from_device(operands[i].data, call.operands[i], mla_view_bytes(operands[i]));
   from_device(garbage.data, workspace, (size_t)bytes);
   free(garbage.data);
-  return found;
 }
+
+#define RUN(routine, options, ...)                                                                 \
+  run(me, given->problem, routine, options, (const mla_view[MLA_MOST_OPERANDS]){__VA_ARGS__})
 
 /* A rank's block, with its corner in the whole matrix. Its padding is NaN. */
 typedef struct block {
@@ -53,17 +50,26 @@ typedef struct block {
   int64_t top, left, rows, cols;
 } block;
 
-static block take_block(const reference *r, const double complex *whole, int64_t width, int64_t top,
-                        int64_t left, int64_t rows, int64_t cols) {
-  const block b = {make_matrix(r->type, rows, cols, true), top, left,
-                   mla_max(0, mla_min(rows, r->n - top)), mla_max(0, mla_min(cols, width - left))};
-  for (int64_t k = 0; k < b.rows * b.cols; k++)
-    set(b.view, k / b.cols, k % b.cols, whole[(top + k / b.cols) * width + left + k % b.cols]);
+/* Of a matrix with M rows, as JAX would hold it. Without `values` it is all NaN. */
+static block take(const test_rank *me, mla_dimension_name name, entries *values) {
+  const arguments *given = me->arguments;
+  const mla_dimension m = given->problem.dimensions[MLA_M], n = given->problem.dimensions[name];
+  const int q = given->problem.options & MLA_OPTION_SLABS ? 1 : me->cols;
+  const int64_t rows = m.padded[MLA_ROWS] / (me->rows * me->cols / q),
+                cols = n.padded[MLA_COLS] / q;
+  const int64_t top = me->rank / q * rows, left = me->rank % q * cols;
+  const block b = {make_matrix(given->reference.type, rows, cols, true), top, left,
+                   mla_max(0, mla_min(rows, m.size - top)),
+                   mla_max(0, mla_min(cols, n.size - left))};
+  for (int64_t k = 0; k < b.rows * b.cols && values; k++)
+    set(b.view, k / b.cols, k % b.cols,
+        values(&given->reference, top + k / b.cols, left + k % b.cols));
   return b;
 }
 
-static void expect(const reference *r, block b,
-                   double complex (*truth)(const reference *, int64_t, int64_t)) {
+/* Frees the block. */
+static void expect(const test_rank *me, block b, entries *truth) {
+  const reference *r = &((const arguments *)me->arguments)->reference;
   int64_t wrong = 0;
   for (int64_t k = 0; k < b.rows * b.cols; k++) {
     const int64_t i = k / b.cols, j = k % b.cols;
@@ -73,61 +79,161 @@ static void expect(const reference *r, block b,
   free(b.view.data);
 }
 
+static double complex true_a(const reference *r, int64_t i, int64_t j) {
+  return r->a[i * r->n + j];
+}
+
+static double complex true_b(const reference *r, int64_t i, int64_t j) {
+  return r->b[i * r->sides + j];
+}
+
 static double complex true_u(const reference *r, int64_t i, int64_t j) {
   return conj(true_l(r, j, i));
 }
 
-static void check_findings(const reference *r, findings found) {
-  double expected = 0;
+static double complex transposed_l(const reference *r, int64_t i, int64_t j) {
+  return true_l(r, j, i);
+}
+
+/* Upside down, so that every row must be swapped. */
+static double complex flipped_a(const reference *r, int64_t i, int64_t j) {
+  return true_a(r, r->n - 1 - i, j);
+}
+
+static double complex flipped_b(const reference *r, int64_t i, int64_t j) {
+  return true_b(r, r->n - 1 - i, j);
+}
+
+/* Frees the inverse. */
+static void check_inverse(const test_rank *me, block inverse, entries *sides) {
+  const arguments *given = me->arguments;
+  if (!(given->problem.options & MLA_OPTION_SLABS)) {
+    const block b = take(me, MLA_K, sides), x = take(me, MLA_K, NULL);
+    mla_problem p = given->problem;
+    p.dimensions[MLA_N] = p.dimensions[MLA_K];
+    p.dimensions[MLA_K] = p.dimensions[MLA_M];
+    run(me, p, MLA_PRODUCT, 0, (const mla_view[]){inverse.view, b.view, x.view});
+    expect(me, x, true_x);
+    free(b.view.data);
+  }
+  free(inverse.view.data);
+}
+
+static void check_cholesky(const test_rank *me) {
+  const arguments *given = me->arguments;
+  const reference *r = &given->reference;
+  int32_t info = -1;
+  double storage = 0, expected = 0;
+  const mla_view info_view = mla_dense(&info, MESHLA_FLOAT32, 1, 1, true);
+  const mla_view logarithm = mla_dense(&storage, mla_real_type(r->type), 1, 1, true);
+  for (int upper = 0; upper < 2; upper++) {
+    const block a = take(me, MLA_M, true_a);
+    RUN(MLA_CHO_EXPLICIT, upper ? MLA_OPTION_UPPER : 0, a.view, info_view, logarithm);
+    expect(me, a, upper ? true_u : true_l);
+  }
+
+  const block a = take(me, MLA_M, true_a), b = take(me, MLA_K, true_b);
+  RUN(MLA_CHO_FACTOR, 0, a.view, info_view, logarithm);
   for (int64_t i = 0; i < r->n; i++)
     expected += 2 * log(creal(true_l(r, i, i)));
-  const mla_view value = mla_dense(&found.log_determinant, mla_real_type(r->type), 1, 1, true);
-  CHECK(found.info == 0 && is_close(r, get(value, 0, 0) / expected, 1));
+  CHECK(info == 0 && is_close(r, get(logarithm, 0, 0) / expected, 1));
+  RUN(MLA_CHO_SOLVE, 0, b.view, a.view);
+  expect(me, b, true_x);
+  RUN(MLA_CHO_INVERT, 0, a.view);
+  check_inverse(me, a, true_b);
+}
+
+static void check_lu(const test_rank *me) {
+  const arguments *given = me->arguments;
+  const reference *r = &given->reference;
+  const block a = take(me, MLA_M, flipped_a), b = take(me, MLA_K, flipped_b);
+  const mla_view order = make_matrix(MESHLA_FLOAT32, r->n, 1, true);
+  const mla_view diagonal = make_matrix(r->type, r->n, 1, true);
+  RUN(MLA_LU_FACTOR, 0, a.view, order, diagonal);
+  RUN(MLA_LU_SOLVE, 0, b.view, a.view, order);
+  expect(me, b, true_x);
+  RUN(MLA_LU_INVERT, 0, a.view, order);
+  check_inverse(me, a, flipped_b);
+  free(order.data);
+  free(diagonal.data);
+}
+
+/* Q undoes Q^H, and Q R is the matrix again. */
+static void check_qr(const test_rank *me) {
+  const arguments *given = me->arguments;
+  const reference *r = &given->reference;
+  const mla_dimension m = given->problem.dimensions[MLA_M];
+  const block a = take(me, MLA_M, true_l), b = take(me, MLA_K, true_b);
+  const mla_view t = make_matrix(r->type, r->n, mla_min(m.tile, r->n), true);
+  RUN(MLA_QR_FACTOR, 0, a.view, t);
+  RUN(MLA_QR_APPLY, MLA_OPTION_ADJOINT, b.view, a.view, t);
+  RUN(MLA_QR_APPLY, 0, b.view, a.view, t);
+  expect(me, b, true_b);
+
+  mla_problem square = given->problem;
+  square.dimensions[MLA_K] = m;
+  const block upper = take(me, MLA_M, NULL), q = take(me, MLA_M, NULL);
+  run(me, square, MLA_QR_FORM_R, 0, (const mla_view[]){a.view, upper.view, {0}});
+  for (int64_t k = 0; k < upper.rows * upper.cols; k++) {
+    if (upper.top + k / upper.cols > upper.left + k % upper.cols)
+      set(upper.view, k / upper.cols, k % upper.cols, 0);
+  }
+  run(me, square, MLA_QR_FORM_Q, 0, (const mla_view[]){a.view, t, q.view});
+  if (!(square.options & MLA_OPTION_SLABS)) {
+    const block product = take(me, MLA_M, NULL);
+    run(me, square, MLA_PRODUCT, 0, (const mla_view[]){q.view, upper.view, product.view});
+    expect(me, product, true_l);
+  }
+  run(me, square, MLA_QR_APPLY, 0, (const mla_view[]){upper.view, a.view, t});
+  expect(me, upper, true_l);
+  free(q.view.data);
+  free(a.view.data);
+  free(t.data);
+}
+
+static void check_products(const test_rank *me) {
+  const arguments *given = me->arguments;
+  const block l = take(me, MLA_M, true_l), b = take(me, MLA_K, true_b);
+  RUN(MLA_TRIANGULAR_SOLVE, 0, b.view, l.view);
+  RUN(MLA_TRIANGULAR_SOLVE, MLA_OPTION_ADJOINT, b.view, l.view);
+  expect(me, b, true_x);
+
+  mla_problem square = given->problem;
+  square.dimensions[MLA_K] = square.dimensions[MLA_M];
+  const block gram = take(me, MLA_M, NULL), transpose = take(me, MLA_M, NULL);
+  run(me, square, MLA_GRAM, 0, (const mla_view[]){l.view, gram.view, {0}});
+  expect(me, gram, true_a);
+  RUN(MLA_TRANSPOSE, 0, l.view, transpose.view);
+  expect(me, transpose, transposed_l);
+  free(l.view.data);
 }
 
 static void all_routines(const test_rank *me) {
-  const arguments *given = me->arguments;
-  const reference *r = &given->reference;
-  mla_sharded_problem p = given->problem;
-  const int64_t rows = p.padded / p.grid_rows, cols = p.padded / p.grid_cols;
-  const int64_t top = me->rank / me->cols * rows, col = me->rank % me->cols;
-
-  for (p.routine = MLA_FACTOR; p.routine <= MLA_CHOLESKY_UPPER; p.routine++) {
-    const block a = take_block(r, r->a, r->n, top, col * cols, rows, cols);
-    check_findings(r, run(me, p, a.view, mla_dense(&p, r->type, 0, 0, true)));
-    if (p.routine != MLA_FACTOR) {
-      expect(r, a, p.routine == MLA_CHOLESKY_LOWER ? true_l : true_u);
-      continue;
-    }
-    for (int replicated = 0; replicated < 2; replicated++) {
-      mla_sharded_problem solve = p;
-      solve.routine = MLA_SOLVE;
-      solve.replicated_sides = replicated;
-      solve.local_sides = replicated ? r->sides : r->sides / p.grid_cols;
-      const block b = take_block(r, r->b, r->sides, top, replicated ? 0 : col * solve.local_sides,
-                                 rows, solve.local_sides);
-      run(me, solve, a.view, b.view);
-      expect(r, b, true_x);
-    }
-    free(a.view.data);
-  }
+  check_cholesky(me);
+  check_lu(me);
+  check_qr(me);
+  if (!(((const arguments *)me->arguments)->problem.options & MLA_OPTION_SLABS))
+    check_products(me);
 }
 
 void test_sharded(void) {
-  const int64_t cases[][5] = {/* grid rows and columns, size, padded size, tile */
-                              {1, 1, 50, 50, 16},   {2, 2, 421, 422, 70}, {2, 3, 97, 102, 5},
-                              {4, 1, 150, 152, 16}, {1, 3, 2, 3, 4},      {3, 2, 7, 12, 1}};
+  const int64_t cases[][7] = {
+      /* grid rows and columns, size, padded size, tile, right-hand sides, options */
+      {1, 1, 50, 50, 16, 2, 0}, {2, 2, 301, 302, 70, 80, 0},
+      {2, 3, 97, 102, 5, 3, 0}, {4, 1, 150, 152, 16, 1, 0},
+      {1, 3, 2, 3, 4, 6, 0},    {3, 2, 7, 12, 1, 4, 0},
+      {9, 1, 70, 72, 3, 2, 0},  {2, 2, 61, 64, 7, 4, MLA_OPTION_SLABS}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     for (int type = 0; type < MLA_TYPE_COUNT; type++) {
       const int64_t *c = cases[i];
+      const mla_dimension m = {c[2], {c[3], c[3]}, c[4]};
+      const mla_dimension k = {c[5], {c[5] * c[0], c[5]}, c[4]};
       const arguments given = {{.type = type,
-                                .grid_rows = c[0],
-                                .grid_cols = c[1],
-                                .size = c[2],
-                                .padded = c[3],
-                                .tile = c[4],
-                                .source = ((int)i + type) % (MLA_AVERAGE + 1)},
-                               make_reference((meshla_type)type, c[2], 2 * c[1])};
+                                .grid = {c[0], c[1]},
+                                .options = c[6],
+                                .source = ((int)i + type) % (MLA_AVERAGE + 1),
+                                .dimensions = {m, m, k}},
+                               make_reference((meshla_type)type, c[2], c[5])};
       run_ranks((int)c[0], (int)c[1], MESHLA_ROW_MAJOR, all_routines, &given);
       free_reference(given.reference);
     }

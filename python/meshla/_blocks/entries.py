@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -82,34 +84,43 @@ def triangle(a: Block, upper: bool, diagonal: float = 1) -> Block:
     )
 
 
+def _diagonal_entries(a: Block) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    """The block's rows of the matrix, and an index that is out of bounds where they have none."""
+    i, j = indices(a)
+    rows, here = i[:, 0], i[:, 0] - j[0, 0]
+    inside = (here >= 0) & (rows < min(a.rows.size, a.cols.size))
+    return rows, (lax.iota(jnp.int32, len(rows)), jnp.where(inside, here, j.size))
+
+
 def add_diagonal(a: Block, values: jax.Array) -> Block:
     """`values` is a scalar or the whole diagonal."""
-    i, j = indices(a)
-    length = min(a.rows.size, a.cols.size)
+    if a.data.size == 0:
+        return a
+    rows, where = _diagonal_entries(a)
     values = shared(values, a.team)
-    if values.ndim:
-        values = jnp.append(values, 0)[jnp.minimum(i, length)]
-    return a.like(jnp.where((i == j) & (i < length), a.data + values, a.data))
+    mine = values.at[rows].get(mode="clip") if values.ndim else values
+    return a.like(a.data.at[where].add(mine, mode="drop", unique_indices=True))
 
 
-def _assemble(values: jax.Array, places: jax.Array, length: int, team: Team) -> jax.Array:
-    return total(jnp.zeros(length, values.dtype).at[places].add(values, mode="drop"), team)
+def _assemble(values: jax.Array, places: Any, shape: tuple[int, ...], team: Team) -> jax.Array:
+    return total(jnp.zeros(shape, values.dtype).at[places].add(values, mode="drop"), team)
 
 
 def diagonal(a: Block) -> jax.Array:
-    length = min(a.rows.size, a.cols.size)
-    if length == 0:
+    if a.data.size == 0:
         return jnp.zeros(0, a.dtype)
-    i, j = indices(a)
-    here = i - j[0, 0]
-    values = jnp.take_along_axis(a.data, jnp.clip(here, 0, j.size - 1), axis=1)
-    return _assemble(
-        jnp.where((here >= 0) & (here < j.size), values, 0)[:, 0], i[:, 0], length, a.team
-    )
+    rows, where = _diagonal_entries(a)
+    values = a.data.at[where].get(mode="fill", fill_value=0, unique_indices=True)
+    return _assemble(values, rows, (min(a.rows.size, a.cols.size),), a.team)
+
+
+def whole(a: Block) -> jax.Array:
+    """Only for a matrix of a few columns."""
+    return _assemble(a.data, indices(a), (a.rows.size, a.cols.size), a.team)
 
 
 def column_sums(a: Block) -> jax.Array:
-    return _assemble(a.data.sum(0), indices(a)[1][0], a.cols.size, a.team)
+    return _assemble(a.data.sum(0), indices(a)[1][0], (a.cols.size,), a.team)
 
 
 def scale_columns(a: Block, factors: jax.Array) -> Block:

@@ -14,9 +14,11 @@ import jax
 from jax import lax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec as P
 
 from meshla import _compat
 from meshla._blocks.block import Block
+from meshla._grid import constrain
 from meshla._problem import Dimension
 
 Rule = Callable[..., Any]
@@ -52,9 +54,14 @@ class Operation:
         varying = frozenset().union(*map(_compat.varying_axes, (*leaves, *places)))
         leaves = [_compat.vary(x, varying) for x in leaves]
 
+        def retype(x: jax.Array) -> jax.Array:
+            if grid.mesh is None or jax.sharding.get_abstract_mesh().manual_axes:
+                return _compat.vary(x, varying)
+            return constrain(x, grid.mesh, P())
+
         def flat(*arrays: jax.Array) -> Block:
             result = self.compute(*tree.unflatten(arrays), **options)
-            return jax.tree.map(lambda x: _compat.vary(x, varying), result)
+            return jax.tree.map(retype, result)
 
         program, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
         results = _primitive.bind(*leaves, call=_Call(self, tree, options, program, shapes))
@@ -123,10 +130,32 @@ def _widen(dimension: Dimension, factor: int) -> Dimension:
     return Dimension(*(size * factor for size in dimension))
 
 
+def _batch_axes(x: jax.Array) -> Any:
+    """The Explicit mesh axes, if any, that vmap has left on the first dimension."""
+    return jax.typeof(x).sharding.spec[0]
+
+
+def _map(function: Rule, slices: list[jax.Array], others: list[Any]) -> list[jax.Array]:
+    def loop(slices: list[jax.Array], others: list[Any]) -> list[jax.Array]:
+        return lax.map(lambda part: function(part, others), slices)
+
+    if (axes := _batch_axes(slices[0])) is None:
+        return loop(slices, others)
+    mesh = jax.typeof(slices[0]).sharding.mesh
+    return jax.shard_map(
+        loop,
+        mesh=mesh,
+        in_specs=(P(axes), P()),
+        out_specs=P(axes),
+        axis_names=frozenset(mesh.explicit_axes),
+        check_vma=False,
+    )(slices, others)
+
+
 def _batch(leaves: Sequence[Any], axes: Sequence[int | None], *, call: _Call) -> Any:
     batched = [i for i, axis in enumerate(axes) if axis is not None]
     moved = [jax.numpy.moveaxis(leaves[i], axes[i] or 0, 0) for i in batched]
-    if call.operation.by_columns and batched == [0]:
+    if call.operation.by_columns and batched == [0] and _batch_axes(moved[0]) is None:
         first, *others = call.tree.unflatten(leaves)
         count, rows, cols = moved[0].shape
         data = moved[0].transpose(1, 2, 0).reshape(rows, cols * count)
@@ -134,11 +163,11 @@ def _batch(leaves: Sequence[Any], axes: Sequence[int | None], *, call: _Call) ->
         result = call.operation(wide, *others, **call.options).data
         return [result.reshape(len(result), cols, count)], [2]
 
-    def one(slices: list[jax.Array]) -> list[jax.Array]:
+    def one(slices: list[jax.Array], others: list[Any]) -> list[jax.Array]:
         given = dict(zip(batched, slices, strict=True))
-        return jax.tree.leaves(call([given.get(i, x) for i, x in enumerate(leaves)]))
+        return jax.tree.leaves(call([given.get(i, x) for i, x in enumerate(others)]))
 
-    results = lax.map(one, moved)
+    results = _map(one, moved, [None if i in batched else x for i, x in enumerate(leaves)])
     return results, [0] * len(results)
 
 

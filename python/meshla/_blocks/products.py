@@ -33,8 +33,20 @@ def _left_product(b: Block, a: Block, *, adjoint: bool) -> Block:
     return _multiply(Routine.PRODUCT, b.cols, a, b, adjoint=adjoint)
 
 
+def _outer_product(a: Block, b: Block) -> Block:
+    """Left to XLA, which then needs no memory for it. The gradient of a solve is one."""
+    c = Block(a.data, a.rows, b.rows, a.team)
+    left, right = (
+        entries.whole(x).at[index].get(mode="fill", fill_value=0)
+        for x, index in zip((a, b), entries.indices(c), strict=True)
+    )
+    return c.like(left[..., 0] * right[..., 0].conj())
+
+
 @Operation
 def _product_with_adjoint(b: Block, a: Block, *, adjoint: bool) -> Block:
+    if b.cols.size == 1 and not adjoint and a.data.size and b.data.size:
+        return _outer_product(a, b)
     return _multiply(Routine.PRODUCT, b.rows, a, b, adjoint=adjoint, adjoint_b=True)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NoReturn
 
+import jax.numpy as jnp
+
 from meshla import _tiles
 from meshla._blocks import entries, products
 from meshla._blocks.block import Block
@@ -48,7 +50,7 @@ def form_q(f: Block, *, cols: Dimension) -> Block:
         Routine.QR_FORM_Q, f.team, dimensions, _tile(f), (), read, [f.result(f.rows, cols)]
     )
     q = Block(data, f.rows, cols, f.team)
-    return q if f.cols.size else entries.add_diagonal(q, data.dtype.type(1))
+    return q if f.cols.size else entries.add_diagonal(q, jnp.ones((), q.dtype))
 
 
 @Operation

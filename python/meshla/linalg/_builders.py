@@ -16,9 +16,11 @@ from meshla import _grid, _operands, _sites
 from meshla._blocks import entries, products
 from meshla._blocks.block import Block
 from meshla._factors import on_columns
-from meshla._grid import Operand
+from meshla._grid import Grid, Operand
 from meshla._operands import Precision, Sharding, as_matrix, as_operand
 from meshla._spread import Form, Result, spread, unpad
+
+_Entry = Callable[[jax.Array, jax.Array], ArrayLike]
 
 
 def _product(a: Block, b: Block, *, adjoint_a: bool, adjoint_b: bool) -> list[Block]:
@@ -150,26 +152,49 @@ def add_diagonal(a: ArrayLike, values: ArrayLike, *, sharding: Sharding = None) 
     return spread(_add_diagonal, site, operands, [result], dtype=dtype)[0]
 
 
-def _tabulate(f: Callable[[Any, Any], ArrayLike], x: jax.Array, z: jax.Array) -> jax.Array:
-    """In strips of rows, whose intermediates are recomputed for the gradient."""
+def _strip_height(rows: int, point: tuple[int, ...]) -> int:
+    """f's intermediates are taken to be as large as a point. Strips that do not divide the rows
+    cost a copy of the block."""
+    most = max(rows // (16 * max(math.prod(point), 2)), 1)
+    return next((height for height in range(most, most // 8, -1) if rows % height == 0), most)
 
-    def row(point: jax.Array) -> jax.Array:
-        values = jnp.asarray(jax.vmap(f, (None, 0))(point, z))
-        if values.ndim != 1:
-            raise ValueError(
-                f"f(x[i], z[j]) must be a scalar, but its shape is {values.shape[1:]}."
-            )
-        return values
 
-    # f's intermediates are taken to be as large as a point.
-    most = max(len(x) // (16 * max(math.prod(x.shape[1:]), 2)), 1)
-    # A last, shorter strip would cost a copy of the block.
-    height = next((h for h in range(most, most // 8, -1) if len(x) % h == 0), most)
-    return lax.map(jax.checkpoint(row), x, batch_size=height if len(x) else None)
+def _tabulate(f: _Entry, x: jax.Array, z: jax.Array, grid: Grid) -> jax.Array:
+    """Each grid row works through its strips of rows, and recomputes them for the gradient. There
+    is no shard_map, inside which f could not close over arrays with Explicit axes."""
+    p, q = (1, 1) if grid.manual else grid.shape
+    rows, cols = grid.rows or None, grid.cols or None
+
+    def put(y: jax.Array, *spec: Any) -> jax.Array:
+        return y if grid.mesh is None or grid.manual else _grid.constrain(y, grid.mesh, P(*spec))
+
+    def extend(points: jax.Array, axis: int, multiple: int) -> jax.Array:
+        """With real points, where zeros might make f or its gradient NaN."""
+        extra = [(0, -size % multiple * (i == axis)) for i, size in enumerate(points.shape)]
+        return jnp.pad(points, extra, mode="edge") if extra[axis][1] else points
+
+    shape, point = (len(x), len(z)), x.shape[1:]
+    block = -(-len(x) // p)
+    height = _strip_height(block, point)
+    count = -(-block // height)
+    x = extend(extend(put(x), 0, p).reshape(p, block, *point), 1, height)
+    strips = put(x.reshape(p, count, height, *point).swapaxes(0, 1), None, rows)
+    z = put(extend(put(z), 0, q), cols)
+
+    @jax.checkpoint
+    def tabulate(strip: jax.Array) -> jax.Array:
+        values = jnp.asarray(jax.vmap(jax.vmap(lambda s: jax.vmap(lambda t: f(s, t))(z)))(strip))
+        if values.ndim != 3:
+            raise ValueError(f"f(x[i], z[j]) must be a scalar, not of shape {values.shape[3:]}.")
+        return put(values, rows, None, cols)
+
+    blocks = put(lax.map(tabulate, strips), None, rows, None, cols).swapaxes(0, 1)
+    padded = blocks.reshape(p, count * height, len(z))[:, :block].reshape(p * block, len(z))
+    return unpad(put(padded, rows, cols), shape, grid, grid.spec, None)
 
 
 def from_function(
-    f: Callable[[jax.Array, jax.Array], ArrayLike],
+    f: _Entry,
     x: ArrayLike,
     z: ArrayLike | None = None,
     *,
@@ -186,27 +211,4 @@ def from_function(
         raise ValueError("x and z must each list their points along a first dimension.")
     # The points' own sharding tells only the mesh.
     grid = _grid.find_grid(jnp.zeros(()), sharding, left, right)
-    if (mesh := grid.mesh) is None or grid.manual:
-        return jax.jit(lambda x, z: _tabulate(f, x, z))(left, right)
-    specs = P(grid.rows or None), P(grid.cols or None)
-
-    def place(points: jax.Array, count: int, spec: P) -> jax.Array:
-        # Real points as padding, where zeros might make f or its gradient NaN.
-        if extra := -len(points) % count:
-            points = _grid.constrain(points, mesh, P())
-            points = jnp.concatenate([points, jnp.repeat(points[:1], extra, axis=0)])
-        return _grid.constrain(points, mesh, spec)
-
-    @jax.jit
-    def build(x: jax.Array, z: jax.Array) -> jax.Array:
-        tabulate = jax.shard_map(
-            lambda x, z: _tabulate(f, x, z),
-            mesh=mesh,
-            in_specs=specs,
-            out_specs=grid.spec,
-            check_vma=False,
-        )
-        padded = tabulate(*map(place, (x, z), grid.shape, specs))
-        return unpad(padded, (len(x), len(z)), grid, grid.spec, None)
-
-    return build(left, right)
+    return jax.jit(lambda x, z: _tabulate(f, x, z, grid))(left, right)
