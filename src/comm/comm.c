@@ -27,9 +27,15 @@ void mla_broadcast(const mla_comm *comm, mla_message *pieces, int64_t count) {
     comm->device->error->disconnected = true;
 }
 
-void mla_reduce(const mla_comm *comm, mla_reduction reduction) {
-  if (has_peers(comm, reduction.count) && !route(comm)->reduce(comm, reduction))
+void mla_all_reduce(const mla_comm *comm, mla_fold fold) {
+  if (has_peers(comm, fold.count) && !route(comm)->reduce(comm, fold))
     comm->device->error->disconnected = true;
+}
+
+void mla_reduce(const mla_comm *comm, mla_reduction r) {
+  const mla_fold_type real = r.real == MESHLA_FLOAT32 ? MLA_FOLD_FLOAT32 : MLA_FOLD_FLOAT64;
+  mla_all_reduce(comm, (mla_fold){r.data, r.count, r.maximum ? MLA_FOLD_INT64 : real,
+                                  r.maximum ? MLA_FOLD_MAX : MLA_FOLD_SUM});
 }
 
 void mla_exchange(const mla_comm *comm, mla_message *messages, int64_t count) {

@@ -19,6 +19,28 @@ typedef struct mla_message {
   int32_t from, to;
 } mla_message;
 
+typedef enum mla_fold_type {
+  MLA_FOLD_INT32,
+  MLA_FOLD_INT64,
+  MLA_FOLD_FLOAT32,
+  MLA_FOLD_FLOAT64
+} mla_fold_type;
+
+typedef enum mla_fold_operator { MLA_FOLD_SUM, MLA_FOLD_MIN, MLA_FOLD_MAX } mla_fold_operator;
+
+/* Values that are combined in place, entry by entry, over the ranks. */
+typedef struct mla_fold {
+  void *data;
+  int64_t count;
+  mla_fold_type type;
+  mla_fold_operator operation;
+} mla_fold;
+
+static inline size_t mla_fold_width(mla_fold fold) {
+  return fold.type == MLA_FOLD_INT32 || fold.type == MLA_FOLD_FLOAT32 ? 4 : 8;
+}
+
+/* The two folds that algorithms need, in their terms. */
 typedef struct mla_reduction {
   void *data;
   int64_t count;
@@ -26,17 +48,13 @@ typedef struct mla_reduction {
   meshla_type real; /* ...of float or double values */
 } mla_reduction;
 
-static inline size_t mla_reduction_width(mla_reduction r) {
-  return r.maximum ? sizeof(int64_t) : (size_t)mla_type_bytes(r.real);
-}
-
 typedef struct mla_comm mla_comm;
 
 typedef struct mla_comm_ops {
   bool host_memory; /* a GPU's buffers must be staged */
   bool (*broadcast)(const mla_comm *comm, mla_message *pieces, int64_t count);
   /* Every rank gets the same bits. */
-  bool (*reduce)(const mla_comm *comm, mla_reduction reduction);
+  bool (*reduce)(const mla_comm *comm, mla_fold fold);
   /* Point to point, all at once. Messages between two ranks pair up in order. */
   bool (*exchange)(const mla_comm *comm, mla_message *messages, int64_t count);
 } mla_comm_ops;
@@ -61,6 +79,7 @@ mla_grid_comms mla_grid_comms_arrange(mla_device *device, int rank, int rows, in
 
 /* All are collective. A message has at least one byte. */
 void mla_broadcast(const mla_comm *comm, mla_message *pieces, int64_t count);
+void mla_all_reduce(const mla_comm *comm, mla_fold fold);
 void mla_reduce(const mla_comm *comm, mla_reduction reduction);
 void mla_exchange(const mla_comm *comm, mla_message *messages, int64_t count);
 

@@ -2,6 +2,7 @@
 
 #include "device/cpu/entrywise.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -80,20 +81,46 @@ static bool broadcast(const mla_comm *comm, mla_message *pieces, int64_t count) 
   return true;
 }
 
-static void fold(mla_reduction into, const void *other) {
-  if (!into.maximum) {
-    mla_cpu_accumulate(into.real, other, into.data, into.count);
+static int64_t fold_integers(mla_fold_operator operation, int64_t a, int64_t b) {
+  if (operation == MLA_FOLD_SUM)
+    return (int64_t)((uint64_t)a + (uint64_t)b);
+  return operation == MLA_FOLD_MIN ? mla_min(a, b) : mla_max(a, b);
+}
+
+static double extreme(mla_fold_operator operation, double a, double b) {
+  return operation == MLA_FOLD_MIN ? fmin(a, b) : fmax(a, b);
+}
+
+static void fold_entry(mla_fold into, const void *other, int64_t i) {
+  if (into.type == MLA_FOLD_INT32) {
+    int32_t *value = (int32_t *)into.data + i;
+    *value = (int32_t)fold_integers(into.operation, *value, ((const int32_t *)other)[i]);
+  } else if (into.type == MLA_FOLD_INT64) {
+    int64_t *value = (int64_t *)into.data + i;
+    *value = fold_integers(into.operation, *value, ((const int64_t *)other)[i]);
+  } else if (into.type == MLA_FOLD_FLOAT32) {
+    float *value = (float *)into.data + i;
+    *value = (float)extreme(into.operation, *value, ((const float *)other)[i]);
+  } else {
+    double *value = (double *)into.data + i;
+    *value = extreme(into.operation, *value, ((const double *)other)[i]);
+  }
+}
+
+static void fold(mla_fold into, const void *other) {
+  const bool single = into.type == MLA_FOLD_FLOAT32;
+  if (into.operation == MLA_FOLD_SUM && (single || into.type == MLA_FOLD_FLOAT64)) {
+    mla_cpu_accumulate(single ? MESHLA_FLOAT32 : MESHLA_FLOAT64, other, into.data, into.count);
     return;
   }
-  int64_t *values = into.data;
   for (int64_t i = 0; i < into.count; i++)
-    values[i] = mla_max(values[i], ((const int64_t *)other)[i]);
+    fold_entry(into, other, i);
 }
 
 /* Up a binomial tree to rank 0. */
-static bool fold_to_first(const mla_comm *comm, mla_reduction chunk) {
+static bool fold_to_first(const mla_comm *comm, mla_fold chunk) {
   char *scratch = ((const mla_host_group *)comm->transport)->scratch;
-  const size_t bytes = (size_t)chunk.count * mla_reduction_width(chunk);
+  const size_t bytes = (size_t)chunk.count * mla_fold_width(chunk);
   for (int distance = 1; distance < comm->size; distance *= 2) {
     if (comm->rank & distance) {
       mla_message to_parent = message(chunk.data, bytes, comm->rank - distance, true);
@@ -109,11 +136,11 @@ static bool fold_to_first(const mla_comm *comm, mla_reduction chunk) {
   return true;
 }
 
-static bool reduce(const mla_comm *comm, mla_reduction whole) {
-  const size_t width = mla_reduction_width(whole);
+static bool reduce(const mla_comm *comm, mla_fold whole) {
+  const size_t width = mla_fold_width(whole);
   const int64_t most = (int64_t)(SCRATCH_BYTES / width);
   for (int64_t done = 0; done < whole.count; done += most) {
-    mla_reduction chunk = whole;
+    mla_fold chunk = whole;
     chunk.data = (char *)whole.data + (size_t)done * width;
     chunk.count = mla_min(whole.count - done, most);
     if (!fold_to_first(comm, chunk))

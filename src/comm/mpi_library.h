@@ -31,6 +31,10 @@ typedef struct mla_mpi {
   int (*comm_rank)(mla_mpi_handle, int *);
   int (*comm_size)(mla_mpi_handle, int *);
   int (*comm_set_errhandler)(mla_mpi_handle, mla_mpi_handle);
+  int (*comm_group)(mla_mpi_handle, mla_mpi_handle *);
+  int (*group_incl)(mla_mpi_handle, int, const int *, mla_mpi_handle *);
+  int (*group_free)(mla_mpi_handle *);
+  int (*comm_create_group)(mla_mpi_handle, mla_mpi_handle, int, mla_mpi_handle *);
   int (*allgather)(const void *, int, mla_mpi_handle, void *, int, mla_mpi_handle, mla_mpi_handle);
   int (*isend)(void *, int, mla_mpi_handle, int, int, mla_mpi_handle, mla_mpi_handle *);
   int (*irecv)(void *, int, mla_mpi_handle, int, int, mla_mpi_handle, mla_mpi_handle *);

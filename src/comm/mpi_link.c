@@ -42,6 +42,38 @@ void mla_mpi_release(mla_mpi_handle handle) {
     mpi->comm_free(&handle);
 }
 
+bool mla_mpi_subset(mla_mpi_handle parent, const int *members, int count, int32_t mark,
+                    mla_mpi_handle *subset, mla_error *error) {
+  enum { PORTABLE_TAGS = 1 << 15 };
+  const mla_mpi *mpi = mla_mpi_bind(error);
+  mla_mpi_handle everyone = 0, chosen = 0;
+  *subset = 0;
+  if (!mpi || !mla_mpi_check(mpi, mpi->comm_group(parent, &everyone), "MPI_Comm_group", error))
+    return false;
+  const bool made =
+      mla_mpi_check(mpi, mpi->group_incl(everyone, count, members, &chosen), "MPI_Group_incl",
+                    error) &&
+      mla_mpi_check(mpi, mpi->comm_create_group(parent, chosen, mark % PORTABLE_TAGS, subset),
+                    "MPI_Comm_create_group", error);
+  if (chosen)
+    mpi->group_free(&chosen);
+  mpi->group_free(&everyone);
+  if (made)
+    mpi->comm_set_errhandler(*subset, mpi->errors_return);
+  return made;
+}
+
+bool mla_mpi_allows_threads(mla_error *error) {
+  const mla_mpi *mpi = mla_mpi_bind(error);
+  int level = 0;
+  if (!mpi || !mla_mpi_check(mpi, mpi->query_thread(&level), "MPI_Query_thread", error))
+    return false;
+  return level >= mpi->thread_serialized ||
+         mla_fail(error, MESHLA_ERROR_UNAVAILABLE,
+                  "JAX calls meshla from its own threads, which this MPI does not allow. Start MPI "
+                  "with MPI_THREAD_MULTIPLE, or leave its start to meshla.init()");
+}
+
 /* Names both ends, in the 20 bits that every MPI in use allows. */
 static int tag(mla_address from, mla_address to) {
   enum { BITS = 10, MASK = (1 << BITS) - 1 };

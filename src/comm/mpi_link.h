@@ -15,6 +15,14 @@ typedef struct mla_mpi_comm {
 bool mla_mpi_duplicate(const void *original, mla_mpi_comm *comm, mla_error *error);
 void mla_mpi_release(mla_mpi_handle handle);
 
+/* Collective over `members` alone, which are ranks of `parent`. Calls that may overlap in time must
+ * differ in `mark`. */
+bool mla_mpi_subset(mla_mpi_handle parent, const int *members, int count, int32_t mark,
+                    mla_mpi_handle *subset, mla_error *error);
+
+/* False, with an error, if the running MPI may be called only from the thread that started it. */
+bool mla_mpi_allows_threads(mla_error *error);
+
 mla_link mla_mpi_link;
 
 #endif

@@ -4,15 +4,18 @@
 #include "base/library.h"
 
 enum { SUCCESS = 0, IN_PROGRESS = 7 };
-enum { UINT8 = 1, INT64 = 4, FLOAT32 = 7, FLOAT64 = 8 };
-enum { SUM = 0, MAX = 2 };
+enum { UINT8 = 1, INT32 = 2, INT64 = 4, FLOAT32 = 7, FLOAT64 = 8 };
+enum { SUM = 0, MAX = 2, MIN = 3 };
 
 static struct {
   const char *(*error_string)(int);
+  int (*get_version)(int *);
   int (*get_unique_id)(mla_nccl_id *);
   int (*comm_init_rank)(void **, int, mla_nccl_id, int);
   int (*comm_split)(void *, int, int, void **, void *);
   int (*comm_abort)(void *);
+  int (*comm_destroy)(void *);
+  int (*comm_device)(void *, int *);
   int (*comm_count)(void *, int *);
   int (*comm_user_rank)(void *, int *);
   int (*async_error)(void *, int *);
@@ -32,10 +35,13 @@ static bool bind_all(mla_error *error) {
         "several GPUs need NCCL 2.18 or later, and libnccl.so.2 was not found. It comes "
         "with JAX's CUDA libraries: pip install 'jax[cuda13]'");
   const mla_symbol functions[] = {{"ncclGetErrorString", (void *)&nccl.error_string},
+                                  {"ncclGetVersion", (void *)&nccl.get_version},
                                   {"ncclGetUniqueId", (void *)&nccl.get_unique_id},
                                   {"ncclCommInitRank", (void *)&nccl.comm_init_rank},
                                   {"ncclCommSplit", (void *)&nccl.comm_split},
                                   {"ncclCommAbort", (void *)&nccl.comm_abort},
+                                  {"ncclCommDestroy", (void *)&nccl.comm_destroy},
+                                  {"ncclCommCuDevice", (void *)&nccl.comm_device},
                                   {"ncclCommCount", (void *)&nccl.comm_count},
                                   {"ncclCommUserRank", (void *)&nccl.comm_user_rank},
                                   {"ncclCommGetAsyncError", (void *)&nccl.async_error},
@@ -60,16 +66,20 @@ static bool check(int result, const char *what, mla_error *error) {
                   what, nccl.error_string(result));
 }
 
-/* A borrowed communicator may be non-blocking: its work is on the stream only once it says so. */
-static bool enqueued(const mla_comm *comm, int result, const char *what) {
+/* A borrowed communicator may be non-blocking: a call has taken effect only once it says so. */
+static bool completed(void *handle, int result, const char *what, mla_error *error) {
   const mla_deadline deadline = mla_deadline_start();
   while (result == IN_PROGRESS) {
     if (!mla_deadline_pause(deadline))
-      return mla_deadline_missed(deadline, "NCCL to connect the ranks", comm->device->error);
-    const int query = nccl.async_error(comm->transport, &result);
+      return mla_deadline_missed(deadline, "NCCL to connect the ranks", error);
+    const int query = nccl.async_error(handle, &result);
     result = query == SUCCESS ? result : query;
   }
-  return check(result, what, comm->device->error);
+  return check(result, what, error);
+}
+
+static bool enqueued(const mla_comm *comm, int result, const char *what) {
+  return completed(comm->transport, result, what, comm->device->error);
 }
 
 static bool is_failure(int result) {
@@ -110,12 +120,22 @@ static bool exchange(const mla_comm *comm, mla_message *messages, int64_t count)
   return as_group(comm, send_or_receive, messages, count, "exchange messages");
 }
 
-static bool reduce(const mla_comm *comm, mla_reduction r) {
-  const int real = r.real == MESHLA_FLOAT32 ? FLOAT32 : FLOAT64;
+static bool reduce(const mla_comm *comm, mla_fold fold) {
+  static const int types[] = {[MLA_FOLD_INT32] = INT32,
+                              [MLA_FOLD_INT64] = INT64,
+                              [MLA_FOLD_FLOAT32] = FLOAT32,
+                              [MLA_FOLD_FLOAT64] = FLOAT64};
+  static const int operators[] = {[MLA_FOLD_SUM] = SUM, [MLA_FOLD_MIN] = MIN, [MLA_FOLD_MAX] = MAX};
   return enqueued(comm,
-                  nccl.all_reduce(r.data, r.data, (size_t)r.count, r.maximum ? INT64 : real,
-                                  r.maximum ? MAX : SUM, comm->transport, comm->device->stream),
+                  nccl.all_reduce(fold.data, fold.data, (size_t)fold.count, types[fold.type],
+                                  operators[fold.operation], comm->transport, comm->device->stream),
                   "reduce");
+}
+
+bool mla_nccl_describe(void *handle, mla_nccl_member *member, mla_error *error) {
+  return load(error) && check(nccl.comm_user_rank(handle, &member->rank), "tell the rank", error) &&
+         check(nccl.comm_count(handle, &member->size), "count the ranks", error) &&
+         check(nccl.comm_device(handle, &member->ordinal), "tell the GPU", error);
 }
 
 static bool adopt(mla_comm *comm, void *handle) {
@@ -123,16 +143,15 @@ static bool adopt(mla_comm *comm, void *handle) {
   mla_error *error = comm->device->error;
   comm->ops = &ops;
   comm->transport = handle;
-  int rank = 0, size = 1;
-  if (comm->size > 1 && !(check(nccl.comm_user_rank(handle, &rank), "tell the rank", error) &&
-                          check(nccl.comm_count(handle, &size), "count the ranks", error)))
+  mla_nccl_member me = {.size = 1};
+  if (comm->size > 1 && !mla_nccl_describe(handle, &me, error))
     return false;
-  return (rank == comm->rank && size == comm->size) ||
+  return (me.rank == comm->rank && me.size == comm->size) ||
          mla_fail(
              error, MESHLA_ERROR_TRANSPORT,
              "NCCL's communicator has this GPU as rank %d of %d, but the grid as %d of %d. Set "
              "MESHLA_NCCL=own to have meshla make its own",
-             rank, size, comm->rank, comm->size);
+             me.rank, me.size, comm->rank, comm->size);
 }
 
 bool mla_nccl_connect(mla_nccl_handles handles, mla_grid_comms *comms) {
@@ -145,28 +164,47 @@ bool mla_nccl_draw_id(mla_nccl_id *id, mla_error *error) {
 }
 
 static bool split(const mla_comm *part, int whole_size, void *all, void **handle) {
+  mla_error *error = part->device->error;
   *handle = part->size == whole_size ? all : NULL;
-  return part->size == whole_size || part->size == 1 ||
-         check(nccl.comm_split(all, part->first, part->rank, handle, NULL), "split the grid",
-               part->device->error);
+  if (part->size == whole_size || part->size == 1)
+    return true;
+  /* The child of a non-blocking communicator exists once its parent is ready. */
+  const char *what = "split the grid";
+  return completed(all, nccl.comm_split(all, part->first, part->rank, handle, NULL), what, error) &&
+         completed(all, IN_PROGRESS, what, error) && completed(*handle, IN_PROGRESS, what, error);
+}
+
+bool mla_nccl_split(const mla_grid_comms *comms, mla_nccl_handles *handles) {
+  return split(&comms->vertical, comms->all.size, handles->all, &handles->vertical) &&
+         split(&comms->horizontal, comms->all.size, handles->all, &handles->horizontal);
 }
 
 bool mla_nccl_create(mla_nccl_id id, const mla_grid_comms *comms, mla_nccl_handles *handles) {
   mla_error *error = comms->all.device->error;
-  const int size = comms->all.size;
   *handles = (mla_nccl_handles){0};
   return load(error) &&
-         check(nccl.comm_init_rank(&handles->all, size, id, comms->all.rank), "connect the ranks",
-               error) &&
-         split(&comms->vertical, size, handles->all, &handles->vertical) &&
-         split(&comms->horizontal, size, handles->all, &handles->horizontal);
+         check(nccl.comm_init_rank(&handles->all, comms->all.size, id, comms->all.rank),
+               "connect the ranks", error) &&
+         mla_nccl_split(comms, handles);
+}
+
+void mla_nccl_release_parts(mla_nccl_handles handles, bool abort) {
+  void *const parts[] = {handles.vertical, handles.horizontal};
+  for (int i = 0; i < 2; i++) {
+    if (parts[i] && parts[i] != handles.all)
+      (abort ? nccl.comm_abort : nccl.comm_destroy)(parts[i]);
+  }
 }
 
 void mla_nccl_abort(mla_nccl_handles handles) {
-  if (handles.vertical && handles.vertical != handles.all)
-    nccl.comm_abort(handles.vertical);
-  if (handles.horizontal && handles.horizontal != handles.all)
-    nccl.comm_abort(handles.horizontal);
+  mla_nccl_release_parts(handles, true);
   if (handles.all)
     nccl.comm_abort(handles.all);
+}
+
+meshla_status meshla_private_nccl_version(int *version) {
+  mla_error error = {0};
+  if (load(&error))
+    check(nccl.get_version(version), "tell its version", &error);
+  return mla_publish(&error);
 }

@@ -13,6 +13,12 @@ typedef struct mla_nccl_handles {
   void *all, *vertical, *horizontal;
 } mla_nccl_handles;
 
+typedef struct mla_nccl_member {
+  int rank, size, ordinal;
+} mla_nccl_member;
+
+bool mla_nccl_describe(void *handle, mla_nccl_member *member, mla_error *error);
+
 /* Uses handles that stay their owner's, and checks that they number the ranks as `comms` does. */
 bool mla_nccl_connect(mla_nccl_handles handles, mla_grid_comms *comms);
 
@@ -21,7 +27,16 @@ bool mla_nccl_draw_id(mla_nccl_id *id, mla_error *error);
 /* Collective. Makes new communicators on the current GPU, all ranks giving the same id. */
 bool mla_nccl_create(mla_nccl_id id, const mla_grid_comms *comms, mla_nccl_handles *handles);
 
+/* Collective. Makes the rows' and columns' communicators from `handles->all`. */
+bool mla_nccl_split(const mla_grid_comms *comms, mla_nccl_handles *handles);
+
+/* Frees what mla_nccl_split made, and not the whole that it was made from. */
+void mla_nccl_release_parts(mla_nccl_handles handles, bool abort);
+
 /* Ends the pending work of communicators that mla_nccl_create made, and frees them. */
 void mla_nccl_abort(mla_nccl_handles handles);
+
+/* As ncclGetVersion gives it. */
+MESHLA_API meshla_status meshla_private_nccl_version(int *version);
 
 #endif

@@ -49,10 +49,10 @@ static bool exchange(const mla_comm *comm, mla_message *messages, int64_t count)
   return stage_list(comm, comm->ops->exchange, messages, count);
 }
 
-static bool reduce(const mla_comm *comm, mla_reduction reduction) {
+static bool reduce(const mla_comm *comm, mla_fold reduction) {
   mla_device *device = comm->device;
-  const size_t bytes = (size_t)reduction.count * mla_reduction_width(reduction);
-  mla_reduction copy = reduction;
+  const size_t bytes = (size_t)reduction.count * mla_fold_width(reduction);
+  mla_fold copy = reduction;
   copy.data = allocate(comm, bytes);
   const bool ok = copy.data && device->ops->transfer(device, copy.data, reduction.data, bytes) &&
                   comm->ops->reduce(comm, copy) &&
