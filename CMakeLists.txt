@@ -41,6 +41,7 @@ include(cmake/Cuda.cmake)
 
 if(SKBUILD)
   install(TARGETS meshla LIBRARY DESTINATION meshla)
+  install(DIRECTORY include DESTINATION meshla)
 else()
   set_target_properties(meshla PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
   install(TARGETS meshla EXPORT meshla)

@@ -45,13 +45,21 @@ static bool open_device(mla_call *call) {
   return call->device != NULL;
 }
 
+/* An ordered call ends its operands and its results with a token, which only XLA has a use for. */
+static void drop_token(xla_buffers *list) {
+  const xla_buffer *last = list->size > 0 ? list->buffers[list->size - 1] : NULL;
+  if (last && last->dtype == XLA_TOKEN)
+    list->size--;
+}
+
 xla_error *mla_handle(xla_frame *frame, void (*body)(mla_call *call)) {
   const xla_frame_extension *extension = frame->head.extension;
   if (extension && extension->type == XLA_METADATA_EXTENSION) {
     describe(frame->api, extension->metadata);
     return NULL;
   }
-  mla_call call = {.frame = frame};
+  xla_frame arrays = *frame;
+  mla_call call = {.frame = &arrays};
   const mla_integers kind = mla_attribute(&call, "device");
   if (kind.count != 1) {
     mla_malformed(&call);
@@ -61,6 +69,8 @@ xla_error *mla_handle(xla_frame *frame, void (*body)(mla_call *call)) {
   if (frame->stage == XLA_STAGE_PREPARE) {
     body(&call);
   } else if (open_device(&call)) {
+    drop_token(&arrays.operands);
+    drop_token(&arrays.results);
     body(&call);
     call.device->ops->close(call.device);
   }
@@ -103,4 +113,10 @@ int64_t mla_element_count(const xla_buffer *buffer) {
   for (int64_t i = 0; i < buffer->rank; i++)
     count *= buffer->dims[i];
   return count;
+}
+
+meshla_status meshla_private_check_backend(meshla_device_kind kind) {
+  mla_error error = {0};
+  mla_device_backend(kind, &error);
+  return mla_publish(&error);
 }

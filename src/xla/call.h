@@ -41,4 +41,7 @@ static inline xla_buffer *mla_result(const mla_call *call, int index) {
 /* Always false. */
 bool mla_malformed(mla_call *call);
 
+/* Fails, and says what to do, if this build lacks the back end. */
+MESHLA_API meshla_status meshla_private_check_backend(meshla_device_kind kind);
+
 #endif

@@ -13,6 +13,22 @@ void mla_request_connection(mla_call *call, int rows, int cols) {
     mla_borrow_nccl(call, rows, cols, &unused);
 }
 
+static void arrange(mla_call *call, int rank, int rows, int cols, mla_connection *c) {
+  c->comms = mla_grid_comms_arrange(call->device, rank, rows, cols, MESHLA_ROW_MAJOR);
+}
+
+/* The caller fills in the addresses. */
+static bool connect_hosts(mla_call *call, meshla_ffi_transport transport, mla_mpi_handle mpi,
+                          mla_connection *c) {
+  mla_link *link = transport == MESHLA_FFI_MPI ? mla_mpi_link : mla_threads_link;
+  if (!mla_host_group_create(&c->group, link, c->comms.all.size, &call->error))
+    return false;
+  c->transport = transport;
+  c->group.link_state = mpi;
+  mla_host_connect(&c->group, &c->comms);
+  return true;
+}
+
 static bool connect_cpus(mla_call *call, mla_connection *c) {
   const mla_member *members = c->roster->members;
   const int size = c->comms.all.size;
@@ -25,14 +41,13 @@ static bool connect_cpus(mla_call *call, mla_connection *c) {
   if (!one_process && !all_in_mpi)
     return mla_fail(&call->error, MESHLA_ERROR_UNAVAILABLE,
                     "the mesh holds CPU devices of several processes, and those talk over MPI. "
-                    "Start the job with mpirun, and call meshla.init() in every process");
-  if (!mla_host_group_create(&c->group, one_process ? mla_threads_link : mla_mpi_link, size,
-                             &call->error))
+                    "Start the job with mpirun or srun --mpi=..., and have every process call "
+                    "meshla.init() in place of jax.distributed.initialize");
+  if (!connect_hosts(call, one_process ? MESHLA_FFI_THREADS : MESHLA_FFI_MPI, mla_world().handle,
+                     c))
     return false;
-  c->group.link_state = mla_world().handle;
   for (int i = 0; i < size; i++)
     c->group.addresses[i] = (mla_address){members[i].mpi_rank, members[i].place};
-  mla_host_connect(&c->group, &c->comms);
   return true;
 }
 
@@ -45,20 +60,119 @@ static bool connect_gpus(mla_call *call, mla_connection *c) {
   return found && mla_nccl_connect(handles, &c->comms);
 }
 
+static bool connect_lent(mla_call *call, int rows, int cols, mla_connection *c) {
+  c->lent = mla_take_lent(call, rows * cols);
+  if (!c->lent)
+    return false;
+  arrange(call, c->lent->rank, rows, cols, c);
+  if (c->lent->nccl) {
+    mla_nccl_handles handles = {0};
+    return mla_lent_nccl(c->lent, &c->comms, &handles) && mla_nccl_connect(handles, &c->comms);
+  }
+  if (!connect_hosts(call, MESHLA_FFI_MPI, c->lent->mpi, c))
+    return false;
+  for (int rank = 0; rank < c->lent->size; rank++)
+    c->group.addresses[rank].process = rank;
+  return true;
+}
+
+/* What a single rank would use, if it is asked for a communicator. */
+static meshla_ffi_transport usual_transport(const mla_call *call) {
+  if (call->kind == MESHLA_CUDA)
+    return MESHLA_FFI_NCCL;
+  return mla_world().size > 0 ? MESHLA_FFI_MPI : MESHLA_FFI_THREADS;
+}
+
 bool mla_connect(mla_call *call, int rows, int cols, mla_connection *connection) {
+  *connection = (mla_connection){.transport = usual_transport(call)};
+  if (mla_names_lent(call))
+    return connect_lent(call, rows, cols, connection);
   const bool alone = rows * cols == 1;
   /* A single rank reads nothing, so that the host never waits for its GPU. */
-  *connection = (mla_connection){.roster = alone ? NULL : mla_read_roster(call, rows * cols)};
-  const int rank = connection->roster ? connection->roster->rank : 0;
-  connection->comms = mla_grid_comms_arrange(call->device, rank, rows, cols, MESHLA_ROW_MAJOR);
+  connection->roster = alone ? NULL : mla_read_roster(call, rows * cols);
+  arrange(call, connection->roster ? connection->roster->rank : 0, rows, cols, connection);
   if (!connection->roster)
     return alone;
   return call->kind == MESHLA_CPU ? connect_cpus(call, connection) : connect_gpus(call, connection);
 }
 
+bool mla_connect_group(mla_call *call, int size, mla_connection *connection) {
+  if (!mla_borrows_nccl(call))
+    return mla_connect(call, size, 1, connection);
+  *connection = (mla_connection){.transport = MESHLA_FFI_NCCL};
+  mla_nccl_handles handles = {0};
+  mla_nccl_member me;
+  if (!mla_borrow_nccl(call, size, 1, &handles) ||
+      !mla_nccl_describe(handles.all, &me, &call->error))
+    return false;
+  arrange(call, me.rank, size, 1, connection);
+  return mla_nccl_connect(handles, &connection->comms);
+}
+
 void mla_disconnect(const mla_call *call, mla_connection *connection) {
   if (connection->own_nccl && call->error.disconnected)
     mla_abandon_own_nccl(connection->roster, &connection->comms);
+  if (connection->subset)
+    mla_mpi_release(connection->subset);
+  if (connection->lent)
+    mla_give_back_lent(connection->lent, call->error.disconnected);
   mla_host_group_destroy(&connection->group);
   free(connection->roster);
+}
+
+bool mla_connection_nccl(mla_connection *connection, void **handle) {
+  const mla_comm *all = &connection->comms.all;
+  if (connection->transport != MESHLA_FFI_NCCL)
+    return mla_fail(all->device->error, MESHLA_ERROR_UNAVAILABLE,
+                    "the handler asked for an ncclComm_t, but these ranks do not talk over NCCL. "
+                    "Call it over mesh axes of GPUs, or over meshla.Comm.from_nccl");
+  mla_nccl_handles handles = {.all = all->transport};
+  if (!handles.all && !mla_lone_nccl(&connection->comms, &handles))
+    return false;
+  *handle = handles.all;
+  return true;
+}
+
+/* False if two ranks share a process. */
+static bool list_processes(const mla_connection *c, int *processes) {
+  const int size = c->comms.all.size;
+  const int world = c->lent ? c->lent->size : mla_world().size;
+  bool *seen = calloc((size_t)world, sizeof *seen), distinct = true;
+  if (!seen)
+    return mla_fail(c->comms.all.device->error, MESHLA_ERROR_MEMORY, "out of host memory");
+  for (int i = 0; i < size; i++) {
+    processes[i] = c->group.addresses ? c->group.addresses[i].process : mla_world().rank;
+    distinct &= !seen[processes[i]];
+    seen[processes[i]] = true;
+  }
+  free(seen);
+  return distinct;
+}
+
+/* Made anew for each call: two calls may be running on the same processes, on other devices. */
+static bool make_subset(mla_connection *c) {
+  const mla_comm *all = &c->comms.all;
+  mla_error *error = all->device->error;
+  int *processes = malloc((size_t)all->size * sizeof *processes);
+  if (!processes)
+    mla_fail(error, MESHLA_ERROR_MEMORY, "out of host memory");
+  else if (c->transport != MESHLA_FFI_MPI || !list_processes(c, processes))
+    mla_fail(error, MESHLA_ERROR_UNAVAILABLE,
+             "the handler asked for an MPI_Comm, which needs each rank in an MPI process of its "
+             "own. Call it over CPU devices of different processes under mpirun, or over "
+             "meshla.Comm.from_mpi");
+  /* MPI's own wait would have no deadline. */
+  const bool made =
+      mla_agree(all, 0) &&
+      mla_mpi_subset(c->lent ? c->lent->mpi : mla_spare_world(), processes, all->size,
+                     c->group.addresses ? c->group.addresses[0].mailbox : mla_fresh_mailbox(),
+                     &c->subset, error);
+  free(processes);
+  return made;
+}
+
+bool mla_connection_mpi(mla_connection *connection, mla_mpi_handle *handle) {
+  const bool found = connection->subset || make_subset(connection);
+  *handle = connection->subset;
+  return found;
 }

@@ -2,21 +2,32 @@
 #ifndef MLA_XLA_CONNECTION_H
 #define MLA_XLA_CONNECTION_H
 
-#include "comm/host.h"
+#include "xla/lent.h"
 #include "xla/roster.h"
+
+#include <meshla/ffi.h>
 
 typedef struct mla_connection {
   mla_grid_comms comms;
+  meshla_ffi_transport transport;
   mla_roster *roster;
   mla_host_group group;
+  mla_lent *lent;
   bool own_nccl;
+  mla_mpi_handle subset; /* made by mla_connection_mpi, or 0 */
 } mla_connection;
 
 /* The prepare stage's part. */
 void mla_request_connection(mla_call *call, int rows, int cols);
 
-/* Follow it with mla_disconnect whether or not it worked. */
+/* Follow either with mla_disconnect whether or not it worked. */
 bool mla_connect(mla_call *call, int rows, int cols, mla_connection *connection);
+/* A grid of one column. Where XLA lends its communicator, the host does not wait for the GPU. */
+bool mla_connect_group(mla_call *call, int size, mla_connection *connection);
 void mla_disconnect(const mla_call *call, mla_connection *connection);
+
+/* Collective. The transport's own communicator for all the ranks, until mla_disconnect. */
+bool mla_connection_nccl(mla_connection *connection, void **handle);
+bool mla_connection_mpi(mla_connection *connection, mla_mpi_handle *handle);
 
 #endif

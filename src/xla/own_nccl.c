@@ -62,6 +62,19 @@ bool mla_own_nccl(const mla_roster *roster, const mla_grid_comms *comms,
   return true;
 }
 
+bool mla_lone_nccl(const mla_grid_comms *comms, mla_nccl_handles *handles) {
+  mla_device *device = comms->all.device;
+  mla_roster *roster = calloc(1, sizeof *roster + sizeof(mla_member));
+  if (!roster)
+    return mla_fail(device->error, MESHLA_ERROR_MEMORY, "out of host memory");
+  roster->members[0].place = device->ordinal;
+  const bool made =
+      (look_up(roster, 1, 1, false) || mla_nccl_draw_id(&roster->id, device->error)) &&
+      mla_own_nccl(roster, comms, handles);
+  free(roster);
+  return made;
+}
+
 void mla_abandon_own_nccl(const mla_roster *roster, const mla_grid_comms *comms) {
   entry *e = look_up(roster, comms->vertical.size, comms->all.size, true);
   if (e)

@@ -8,6 +8,9 @@
 /* Collective the first time. */
 bool mla_own_nccl(const mla_roster *roster, const mla_grid_comms *comms, mla_nccl_handles *handles);
 
+/* The same for a single rank, which has no roster. */
+bool mla_lone_nccl(const mla_grid_comms *comms, mla_nccl_handles *handles);
+
 /* Aborts and forgets the communicators after a failure, so that the GPU is not left waiting. */
 void mla_abandon_own_nccl(const mla_roster *roster, const mla_grid_comms *comms);
 

@@ -1,11 +1,15 @@
 #include "xla/world.h"
 
 /* Written by meshla.init before any program that needs it runs. */
-static mla_mpi_comm world;
+static mla_mpi_comm world, spare;
 static bool started_here;
 
 mla_mpi_comm mla_world(void) {
   return world;
+}
+
+mla_mpi_handle mla_spare_world(void) {
+  return spare.handle;
 }
 
 static bool start(const mla_mpi *mpi, mla_error *error) {
@@ -17,15 +21,8 @@ static bool start(const mla_mpi *mpi, mla_error *error) {
     if (!started_here)
       return false;
   }
-  if (!mla_mpi_duplicate(&mpi->world, &world, error))
-    return false;
-  mpi->query_thread(&level);
-  if (level >= mpi->thread_serialized)
-    return true;
-  world.size = 0;
-  return mla_fail(error, MESHLA_ERROR_UNAVAILABLE,
-                  "JAX calls meshla from its own threads, which this MPI does not allow. Start MPI "
-                  "with MPI_THREAD_MULTIPLE, or leave its start to meshla.init()");
+  return mla_mpi_allows_threads(error) && mla_mpi_duplicate(&mpi->world, &spare, error) &&
+         mla_mpi_duplicate(&mpi->world, &world, error);
 }
 
 meshla_status meshla_private_mpi_start(int *rank, int *size) {
