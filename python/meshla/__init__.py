@@ -1,8 +1,10 @@
 """Dense linear algebra for matrices that are sharded over a JAX mesh."""
 
-from meshla import _native, linalg
+from meshla import _native, ffi, linalg
+from meshla._comm import Comm
+from meshla._native import get_include
 from meshla._startup import init
 
 __version__ = _native.version()
 
-__all__ = ["__version__", "init", "linalg"]
+__all__ = ["Comm", "__version__", "ffi", "get_include", "init", "linalg"]

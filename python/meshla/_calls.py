@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from meshla import _compat
-from meshla._grid import Grid
+from meshla import _compat, _ordered
+from meshla._grid import CommGrid, Grid
 from meshla._native import Device
 
 # The sizes of mla_member and mla_nccl_id, in int32.
@@ -37,11 +37,14 @@ def _call(
     results: Sequence[Result],
     operands: Arrays,
     aliases: dict[int, int] | None = None,
+    ordered: bool = False,
+    /,
     **attributes: Any,
 ) -> Arrays:
     types = [jax.ShapeDtypeStruct(*result) for result in results]
     integers = {key: np.asarray(value, np.int64) for key, value in attributes.items()}
-    call = jax.ffi.ffi_call(f"meshla_{name}", types, input_output_aliases=aliases)
+    ffi_call: Any = _ordered.ffi_call if ordered else jax.ffi.ffi_call
+    call = ffi_call(f"meshla_{name}", types, input_output_aliases=aliases)
     outputs = call(*operands, device=np.array([device], np.int64), **integers)
     # Newer JAX types the results as the same on every device, which they are not.
     varying = _compat.varying_axes(operands[0])
@@ -49,8 +52,9 @@ def _call(
 
 
 def _rank(grid: Grid) -> jax.Array:
+    """Zero on a meshla.Comm, which knows its ranks itself."""
     rank = jnp.zeros((), jnp.int32)
-    for axis in grid.axes:
+    for axis in () if isinstance(grid, CommGrid) else grid.axes:
         rank = rank * grid.count((axis,)) + lax.axis_index(axis)
     return rank
 
@@ -64,7 +68,7 @@ def _roster(grid: Grid, device: Device, rank: jax.Array, borrow: bool) -> jax.Ar
         return jnp.concatenate([_compat.vary(part, varying).ravel() for part in (rank, *parts)])
 
     no_id = jnp.zeros(_ID_WORDS, jnp.int32)
-    if size == 1 or (device == Device.CUDA and borrow):
+    if size == 1 or isinstance(grid, CommGrid) or (device == Device.CUDA and borrow):
         return assemble(no_id, jnp.zeros(size * _MEMBER_WORDS, jnp.int32))
     (me,) = _call("introduce", device, [((_MEMBER_WORDS,), jnp.int32)], (rank,))
     mine = (lax.iota(jnp.int32, size) == rank)[:, None]
@@ -91,27 +95,31 @@ def run(
     The handler's operands are (roster, *written, *read), and its results are (*written, workspace,
     *fresh), where the first are the operands' own memory.
     """
-    alone, count = grid.count(grid.axes) == 1, len(written)
+    on_comm, count = isinstance(grid, CommGrid), len(written)
+    on_mesh = not on_comm and grid.count(grid.axes) > 1
+    if isinstance(grid, CommGrid):
+        attributes["comm"] = [grid.comm]
     rank = _rank(grid)
     varying = frozenset().union(*map(_compat.varying_axes, (rank, *written, *read)))
     rank, *blocks = (_compat.vary(x, varying) for x in (rank, *written, *read))
 
     def compute(device: Device, rank: jax.Array, *targets: jax.Array) -> Arrays:
         rows = workspace_bytes(device) // _WORKSPACE_ROW + 1
-        lent = device == Device.CUDA and borrow and not alone
+        lent = device == Device.CUDA and borrow and on_mesh
         results = _call(
             name,
             device,
             [*((x.shape, x.dtype) for x in targets), ((rows, _WORKSPACE_ROW), jnp.uint8), *fresh],
             (_roster(grid, device, rank, borrow), *targets, *blocks[count:]),
             {i + 1: i for i in range(count)},
+            on_comm,
             **attributes,
             **({"device_ids": grid.device_ids()} if lent else {}),
         )
         return results[:count] + results[count + 1 :]
 
     def on_cpu(*targets: jax.Array) -> Arrays:
-        if alone:
+        if not on_mesh:
             return compute(Device.CPU, rank, *targets)
 
         # XLA's CPU runtime starts independent calls in a different order on each device, and then

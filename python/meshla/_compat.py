@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib
 from collections.abc import Hashable, Iterable
 from typing import Any, NoReturn
@@ -11,7 +13,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding
 
-LENDS_NCCL = importlib.import_module("jaxlib.version").__version_info__ >= (0, 11, 2)
+_JAXLIB = importlib.import_module("jaxlib.version").__version_info__
+LENDS_NCCL = _JAXLIB >= (0, 11, 2)
+UNTESTED = _JAXLIB[:2] > (0, 12)
 
 
 def reshard(x: jax.Array, sharding: NamedSharding) -> jax.Array:
@@ -32,6 +36,65 @@ def vary(x: jax.Array, axes: Iterable[Hashable]) -> jax.Array:
     if not missing:
         return x
     return lax.pcast(x, missing, to="varying") if hasattr(lax, "pcast") else lax.pvary(x, missing)
+
+
+def backends_started() -> bool:
+    """False also where a later JAX no longer tells: it then raises an error of its own."""
+    try:
+        return importlib.import_module("jax._src.xla_bridge").backends_are_initialized()
+    except (ImportError, AttributeError):
+        return False
+
+
+def coordination_client() -> Any:
+    """The key-value store of JAX's distributed runtime, or None where a later JAX has moved it."""
+    try:
+        return importlib.import_module("jax._src.distributed").global_state.client
+    except (ImportError, AttributeError):
+        return None
+
+
+def abandon_coordination() -> None:
+    """After a start that timed out, JAX would wait at exit to say goodbye to nobody."""
+    with contextlib.suppress(ImportError, AttributeError):
+        state = importlib.import_module("jax._src.distributed").global_state
+        state.client = state.service = None
+
+
+def forget_failed_effects() -> None:
+    """JAX would otherwise fail every later ordered call with the same error."""
+    with contextlib.suppress(ImportError, AttributeError):
+        importlib.import_module("jax._src.dispatch").runtime_tokens.clear()
+
+
+@functools.cache
+def ordered_effect() -> Any:
+    """Made on first use, so that a later JAX without these names loses meshla.Comm alone."""
+    effects: Any = importlib.import_module("jax._src.effects")
+
+    class Communication(effects.Effect):  # type: ignore[misc]
+        def __str__(self) -> str:
+            return "meshla.Comm"
+
+    places = "control_flow", "custom_derivatives", "remat"
+    for kind in ("ordered", "lowerable", *(f"{place}_allowed" for place in places)):
+        getattr(effects, f"{kind}_effects").add_type(Communication)
+    return Communication()
+
+
+def lower_with_token(context: Any, rule: Any, operands: Any, attributes: Any) -> list[Any]:
+    """Applies an FFI lowering rule with the ordered effect's token as last operand and result."""
+    effect, token = ordered_effect(), importlib.import_module("jax._src.core").abstract_token
+    tokens = type(context.tokens_in)
+    inner = context.replace(
+        avals_in=(*context.avals_in, token),
+        avals_out=(*context.avals_out, token),
+        tokens_in=tokens(),
+        tokens_out=None,
+    )
+    *results, after = rule(inner, *operands, context.tokens_in.get(effect), **attributes)
+    context.set_tokens_out(context.tokens_in.update_tokens(tokens({effect: after})))
+    return results
 
 
 def _lower_guard(context: Any, x: Any, *, meshless: bool) -> list[Any]:

@@ -68,6 +68,29 @@ class Grid:
         return ids.transpose([names.index(name) for name in order]).ravel()
 
 
+@dataclasses.dataclass(frozen=True)
+class CommGrid(Grid):
+    """The ranks of a meshla.Comm. Its axes are in no mesh, so JAX's collectives refuse them."""
+
+    rows: Axes = ("rows of the meshla.Comm",)
+    cols: Axes = ("columns of the meshla.Comm",)
+    sizes: tuple[int, int] = (1, 1)
+    comm: int = 0  # its number in src/xla/lent.c
+
+    def count(self, axes: Axes) -> int:
+        return math.prod(self.sizes[self.axes.index(axis)] for axis in axes)
+
+    @property
+    def manual(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<{self.sizes[0]} x {self.sizes[1]} grid of a meshla.Comm>"
+
+
+Sharding: TypeAlias = NamedSharding | P | CommGrid | None
+
+
 def is_concrete(x: object) -> bool:
     return isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
 
@@ -130,10 +153,27 @@ def _impose(grid: Grid) -> Grid:
     return Grid(grid.mesh, free[:1], free[1:])
 
 
-def find_grid(a: Operand, sharding: NamedSharding | P | None, *others: Operand) -> Grid:
+def check_local(*operands: Operand) -> None:
+    """For work that a meshla.Comm carries."""
+    spread = any(
+        isinstance(x, jax.Array) and is_concrete(x) and len(x.sharding.device_set) > 1
+        for x in operands
+    )
+    if spread or jax.sharding.get_abstract_mesh().size > 1:
+        raise ValueError(
+            "With a meshla.Comm each process passes its own blocks, on one device. Make the call "
+            "outside any mesh or shard_map, or use the mesh's axes and no Comm."
+        )
+
+
+def find_grid(a: Operand, sharding: Sharding, *others: Operand) -> Grid:
+    if isinstance(sharding, CommGrid):
+        check_local(a, *others)
+        return sharding
     if not isinstance(sharding, NamedSharding | P | None):
         raise TypeError(
-            f"sharding must be a NamedSharding or a PartitionSpec, not {type(sharding).__name__}."
+            "sharding must be a NamedSharding, a PartitionSpec or the result of a meshla.Comm's "
+            f"grid(rows, cols), not {type(sharding).__name__}."
         )
     context = jax.sharding.get_abstract_mesh()
     if context.manual_axes:

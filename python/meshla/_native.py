@@ -31,6 +31,11 @@ def version() -> str:
     return library.meshla_version().decode()
 
 
+def get_include() -> str:
+    """The folder to give a C compiler with -I, so that it finds meshla/ffi.h."""
+    return str(_PATH.with_name("include"))
+
+
 def check(status: int) -> None:
     if status:
         raise RuntimeError(f"meshla: {library.meshla_last_error().decode()}")
@@ -64,9 +69,10 @@ def _lend_lapack() -> None:
 def _register() -> None:
     """Runs at import, since an exported program may be called with no tracing at all."""
     _lend_lapack()
-    for name in ("introduce", "draw_id", "linalg"):
+    collective = ("linalg", "extension")
+    for name in ("introduce", "draw_id", *collective):
         handler = jax.ffi.pycapsule(getattr(library, f"meshla_private_xla_{name}"))
-        stages = {"prepare": handler, "execute": handler} if name == "linalg" else handler
+        stages = {"prepare": handler, "execute": handler} if name in collective else handler
         jax.ffi.register_ffi_target(f"meshla_{name}", handler, platform="cpu")
         jax.ffi.register_ffi_target(f"meshla_{name}", stages, platform="CUDA")
 

@@ -2,159 +2,264 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import dataclasses
-import functools
-import json
+import math
+import operator
 import os
-import socket
-import sys
-from typing import Any
+import re
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 
-from meshla._native import check, library
+from meshla import _compat, _coordinator, _launchers, _mpi, _sharing, _waiting
+from meshla._coordinator import Address
+from meshla._launchers import Launch
+from meshla._sharing import Seat
 
-_RECORD_BYTES = 512
+T = TypeVar("T")
+
+_DEFAULT_SECONDS, _LONGEST_SECONDS = 300.0, 1e6
+_EXPLICIT = "explicit settings"
 
 
 @dataclasses.dataclass(frozen=True)
-class _Launcher:
-    name: str
-    size_variable: str
-    libraries: tuple[str, ...]
+class Job:
+    launcher: str
+    coordinator: Address
+    uses_mpi: bool
 
 
-_LAUNCHERS = (
-    _Launcher("Open MPI's mpirun", "OMPI_COMM_WORLD_SIZE", ("libmpi.so.40",)),
-    _Launcher("MPICH's mpirun", "PMI_SIZE", ("libmpi.so.12", "libmpich.so.12", "libmpi_abi.so.1")),
-)
+# What init joined, for `meshla doctor`.
+job: Job | None = None
 
 
-def _load_mpi(launcher: _Launcher) -> None:
-    chosen = os.environ.get("MESHLA_MPI_LIBRARY")
-    names = [chosen] if chosen else list(launcher.libraries)
-    if not chosen:
-        names += [os.path.join(sys.prefix, "lib", name) for name in launcher.libraries]
-    # One that is loaded already, by mpi4py say, comes first.
-    for mode in (os.RTLD_NOLOAD, 0):
-        for name in names:
-            try:
-                ctypes.CDLL(name, mode | os.RTLD_GLOBAL)
-                return
-            except OSError as error:
-                reason = error
-    raise RuntimeError(
-        f"This process was started by {launcher.name}, but its MPI library could not be loaded "
-        f"({reason}). Put it on LD_LIBRARY_PATH, or set MESHLA_MPI_LIBRARY to its path."
-    )
-
-
-def _start_mpi(launcher: _Launcher) -> tuple[int, int]:
-    _load_mpi(launcher)
-    rank, size = ctypes.c_int(), ctypes.c_int()
-    check(library.meshla_private_mpi_start(ctypes.byref(rank), ctypes.byref(size)))
-    expected = int(os.environ[launcher.size_variable])
-    if size.value != expected:
-        raise RuntimeError(
-            f"{launcher.name} started {expected} processes, but the MPI library sees {size.value}, "
-            "so they belong to different MPIs. Set MESHLA_MPI_LIBRARY to the launcher's library."
+class _Deadline:
+    def __init__(self, seconds: float | None) -> None:
+        given = (
+            os.environ.get("MESHLA_INIT_TIMEOUT") or _DEFAULT_SECONDS
+            if seconds is None
+            else seconds
         )
-    atexit.register(_stop_mpi)
-    return rank.value, size.value
+        try:
+            self._seconds = min(float(given), _LONGEST_SECONDS)
+        except (TypeError, ValueError):
+            self._seconds = math.nan
+        if not self._seconds > 0:
+            name = "MESHLA_INIT_TIMEOUT" if seconds is None else "timeout"
+            raise ValueError(f"{name} must be a positive number of seconds, not {given!r}.")
+        self._end = time.monotonic() + self._seconds
+
+    def wait(self, function: Callable[[], T], whom: str) -> T:
+        try:
+            return _waiting.within(max(self._end - time.monotonic(), 0), function)
+        except TimeoutError:
+            _compat.abandon_coordination()
+            raise TimeoutError(
+                f"meshla.init waited {self._seconds:g} s for {whom}. Check that every process "
+                "started and calls meshla.init; if they are only slow, raise its timeout or "
+                "MESHLA_INIT_TIMEOUT (seconds)."
+            ) from None
 
 
-def _stop_mpi() -> None:
-    # After an uncaught exception MPI_Finalize would wait for ranks that are still working. Without
-    # it, the launcher ends them.
-    if not hasattr(sys, "last_value"):
-        library.meshla_private_mpi_stop()
+def _integer(value: int | None, name: str, variable: str) -> int | None:
+    if value is None:
+        return _launchers.optional_number(os.environ, variable)
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    return operator.index(value)
 
 
-def _gather(record: Any, size: int) -> list[Any]:
-    everyone = ctypes.create_string_buffer(size * _RECORD_BYTES)
-    mine = json.dumps(record).encode().ljust(_RECORD_BYTES)
-    check(library.meshla_private_mpi_gather(mine, _RECORD_BYTES, everyone))
-    raw = everyone.raw
-    return [json.loads(raw[at : at + _RECORD_BYTES]) for at in range(0, len(raw), _RECORD_BYTES)]
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def _gpu_count() -> int:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int()
-    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
-
-
-def _own_gpus(local_rank: int, local_size: int, gpus: int) -> list[int] | None:
-    """An equal share of the GPUs that the host's processes all see. None leaves it to JAX."""
-    if gpus == 0 or local_size == 1:
+def _device_ids(ids: int | Sequence[int] | None) -> list[int] | None:
+    if ids is None:
         return None
-    share = max(gpus // local_size, 1)
-    first = local_rank * share % gpus
-    return list(range(first, first + share))
+    listed = [ids] if isinstance(ids, int) else list(ids)
+    if not listed or not all(hasattr(i, "__index__") and i >= 0 for i in listed):
+        raise ValueError(f"local_device_ids must be GPU numbers such as [0, 1], not {ids!r}.")
+    return list(map(operator.index, listed))
 
 
-def _bypass_proxy(host: str) -> None:
-    """gRPC would send the connection to JAX's coordinator through a web proxy, and hang."""
-    if any(proxy in os.environ for proxy in ("grpc_proxy", "https_proxy", "http_proxy")):
-        name = "no_grpc_proxy"
-        exempt = os.environ.get(name, os.environ.get("no_proxy"))
-        os.environ[name] = f"{exempt},{host}" if exempt else host
+def _stop_sharded_autotuning() -> None:
+    name, flags = "--xla_gpu_shard_autotuning", os.environ.get("XLA_FLAGS", "").strip()
+    if re.findall(rf"{name}\S*", flags)[-1:] == [f"{name}=false"]:
+        return
+    if _compat.backends_started():
+        if jax.process_count() == 1:
+            return
+        raise RuntimeError(
+            "shard_autotuning=False came too late, since XLA has read its flags. Call meshla.init "
+            "before JAX first uses a device."
+        )
+    if flags and not flags.startswith("-"):
+        with open(flags) as file:  # XLA takes such a value for the name of a file of flags
+            flags = file.read()
+    others = re.sub(rf"(?<!\S){name}(=\S*)?(?!\S)", "", flags).strip()
+    os.environ["XLA_FLAGS"] = f"{others} {name}=false".strip()
 
 
-@functools.cache
-def _join(launcher: _Launcher) -> None:
-    rank, size = _start_mpi(launcher)
-    cores = os.sched_getaffinity(0)
-    me = {
-        "host": socket.gethostname(),
-        "port": _free_port() if rank == 0 else None,
-        "first_core": min(cores),
-        "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", "")[:256],
-    }
-    everyone = _gather(me, size)
+def _find_launch(process: int | None, size: int | None, has_address: bool) -> Launch | None:
+    """The launcher's account of the job, unless the caller describes another job."""
+    complete = process is not None and size is not None
+    try:
+        launch = _launchers.detect(os.environ)
+    except ValueError:
+        if not (complete and has_address):
+            raise
+        launch = None
+    if launch is not None and size in (None, launch.size or size):
+        return launch
+    if size == 1 or (process is None and size is None):
+        return None
+    if process is None or size is None or not has_address:
+        found = (
+            f"{launch.launcher} started {launch.size} processes"
+            if launch
+            else "no launcher was found"
+        )
+        raise ValueError(
+            f"meshla.init needs all of coordinator_address, num_processes and process_id, since "
+            f"{found}. Pass them, or set MESHLA_COORDINATOR_ADDRESS, MESHLA_NUM_PROCESSES and "
+            "MESHLA_PROCESS_ID."
+        )
+    return Launch(_EXPLICIT, process, size)
 
-    def sharing(key: str) -> list[int]:
-        return [
-            i for i, it in enumerate(everyone) if (it["host"], it[key]) == (me["host"], me[key])
-        ]
 
-    library.meshla_private_set_cores(max(len(cores) // len(sharing("first_core")), 1))
+def _load_mpi(launch: Launch, needed: bool, has_gpus: bool) -> bool:
+    """Where the job can start without MPI, only CPU arrays call for one: a wrong one may abort."""
+    chosen = _mpi.setting()
+    if chosen == "none":
+        reason: str | None = "MESHLA_MPI_LIBRARY is none"
+    elif needed or (launch.libraries and (chosen or not has_gpus or _mpi.is_loaded())):
+        reason = _mpi.load(launch)
+    else:
+        return False
+    if reason is not None and (needed or chosen not in (None, "none")):
+        raise RuntimeError(
+            f"This process was started by {launch.launcher}, but its MPI library could not be "
+            f"loaded ({reason}). Put it on LD_LIBRARY_PATH, or set MESHLA_MPI_LIBRARY to its path. "
+            "A job on GPUs can do without, given MESHLA_COORDINATOR_ADDRESS and "
+            "MESHLA_NUM_PROCESSES."
+        )
+    return reason is None
+
+
+def _meet_over_mpi(launch: Launch, me: Seat) -> tuple[list[Seat], int]:
+    """Every process's seat, and a port that is free on the first one's host."""
+    rank, size = _mpi.start()
+    if size != (launch.size or size) or (launch.rank > 0 and size == 1):
+        raise RuntimeError(
+            f"{launch.launcher} started this process as rank {launch.rank} of "
+            f"{launch.size or 'several'}, but {_mpi.describe(ctypes.CDLL(None))} sees rank {rank} "
+            f"of {size}, so they belong to different MPIs. Set MESHLA_MPI_LIBRARY to the "
+            "launcher's library, or use this library's launcher."
+        )
+    records = sorted(_mpi.gather([me, _coordinator.free_port() if me.process == 0 else 0], size))
+    seats = [Seat(*seat) for seat, _ in records]
+    if [seat.process for seat in seats] != list(range(size)):
+        raise ValueError(f"Each process_id from 0 to {size - 1} must be given to one process.")
+    return seats, records[0][1]
+
+
+def _place_coordinator(host: str, port: int, one_host: bool) -> Address:
+    chosen = _launchers.optional_number(os.environ, "MESHLA_COORDINATOR_PORT")
+    address = Address(_coordinator.loopback() if one_host else host.strip("[]"), chosen or port)
+    return _coordinator.parse(str(address))
+
+
+def _join(
+    launch: Launch,
+    process: int,
+    size: int | None,
+    address: Address | None,
+    devices: list[int] | None,
+    deadline: _Deadline,
+) -> Job | None:
+    me, seats = _sharing.find_seat(process), None
+    needs_mpi = size is None or (address is None and launch.host is None)
+    if launch.libraries and _load_mpi(launch, needs_mpi, me.gpu_count > 0):
+        whom = f"the other processes of {launch.launcher} to start MPI"
+        seats, port = deadline.wait(lambda: _meet_over_mpi(launch, me), whom)
+        size, hosts = len(seats), {seat.host for seat in seats}
+        address = address or _place_coordinator(seats[0].host, port, len(hosts) == 1)
+    elif address is None and launch.host is not None and launch.port is not None:
+        address = _place_coordinator(launch.host, launch.port, launch.one_host)
+    if address is None or size is None:
+        raise ValueError(
+            f"{launch.launcher} did not say where the first process runs. Set "
+            "MESHLA_COORDINATOR_ADDRESS to its host and a free port."
+        )
+    if size == 1:
+        return None
+
+    def meet() -> list[Seat]:
+        _coordinator.join(address, size, process, devices)
+        return seats or _coordinator.neighbours(me)
+
+    whom = f"all {size} processes to meet at {address} (this is process {process})"
+    everyone = deadline.wait(meet, whom)
+    _sharing.share_cores(me, everyone)
+    _sharing.share_gpus(me, everyone)
+    return Job(launch.launcher, address, seats is not None)
+
+
+def init(
+    coordinator_address: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+    local_device_ids: int | Sequence[int] | None = None,
+    *,
+    timeout: float | None = None,
+    shard_autotuning: bool = True,
+) -> None:
+    """Joins the processes that a launcher started into one JAX job.
+
+    Call it in every process, before JAX first uses a device. It needs no arguments under srun,
+    mpirun, mpiexec, jsrun, Flux or torchrun, and shares each host's GPUs among its processes. It
+    does nothing in a lone process, or once JAX's distributed runtime has been initialised.
+
+    The first four arguments are those of `jax.distributed.initialize`, and override the launcher.
+    If a process has not arrived after `timeout` seconds (300, or MESHLA_INIT_TIMEOUT), the others
+    raise TimeoutError. Pass `shard_autotuning=False` if the processes compile different programs
+    for GPUs, where XLA would otherwise wait for each to compile the same.
+    """
+    global job
+    deadline, devices = _Deadline(timeout), _device_ids(local_device_ids)
+    if not shard_autotuning:
+        _stop_sharded_autotuning()
     if jax.distributed.is_initialized():
         return
-    one_host = len(sharing("host")) == size
-    host, port = "127.0.0.1" if one_host else everyone[0]["host"], everyone[0]["port"]
-    _bypass_proxy(host)
-    neighbours = sharing("gpus")
-    chosen_by_user = "JAX_LOCAL_DEVICE_IDS" in os.environ
-    gpus = _own_gpus(neighbours.index(rank), len(neighbours), _gpu_count())
-    jax.distributed.initialize(
-        f"{host}:{port}",
-        size,
-        rank,
-        local_device_ids=None if chosen_by_user else gpus,
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=f"{host}:{port}" if one_host else None,
+
+    variables = (os.environ.get(f"{prefix}_COORDINATOR_ADDRESS") for prefix in ("MESHLA", "JAX"))
+    text = (
+        next(filter(None, variables), None) if coordinator_address is None else coordinator_address
     )
-
-
-def init() -> None:
-    """Joins the processes that `mpirun` started into one JAX job.
-
-    Call it in every process, before JAX first uses a device. The GPUs of a host are shared out
-    among its processes. It does nothing in a lone process, or when called again.
-    """
-    for launcher in _LAUNCHERS:
-        if int(os.environ.get(launcher.size_variable, "1")) > 1:
-            _join(launcher)
-            return
+    address = None if text is None else _coordinator.parse(text)
+    size = _integer(num_processes, "num_processes", "MESHLA_NUM_PROCESSES")
+    process = _integer(process_id, "process_id", "MESHLA_PROCESS_ID")
+    launch = _find_launch(process, size, address is not None)
+    if launch is not None:
+        size = launch.size if size is None else size
+        process = launch.rank if process is None else process
+    elif coordinator_address is not None and size is None:
+        raise ValueError(
+            "No launcher was found, so meshla.init needs num_processes and process_id as well as "
+            "coordinator_address."
+        )
+    if process is not None and not 0 <= process < (math.inf if size is None else size):
+        raise ValueError(
+            f"This is process {process} of {size}, but they are numbered from 0 to one less than "
+            "their number. Correct process_id or num_processes."
+        )
+    if launch is None or process is None or size == 1:
+        if devices is not None:
+            jax.config.update("jax_cuda_visible_devices", ",".join(map(str, devices)))
+        return
+    if _compat.backends_started():
+        raise RuntimeError(
+            f"This process is one of several (by {launch.launcher}), but JAX has already started "
+            "as a lone one. Call meshla.init() before anything that makes an array or asks for "
+            "devices, also in the modules that you import."
+        )
+    job = _join(launch, process, size, address, devices, deadline)
