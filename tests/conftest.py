@@ -1,5 +1,6 @@
 """The same tests run on CPU devices of one process, on a GPU, and in every rank under mpirun."""
 
+import ctypes
 import os
 
 if "OMPI_COMM_WORLD_RANK" in os.environ:
@@ -13,10 +14,11 @@ os.environ.setdefault("MESHLA_TIMEOUT", "120")
 import jax
 import meshla
 import pytest
+from launch import ROOT, succeed
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", int(os.environ.get("TEST_CPU_DEVICES", "8")))
-meshla.init()
+meshla.init(shard_autotuning="TEST_PROGRAMS_DIFFER" not in os.environ)
 
 
 def pytest_report_header():
@@ -27,11 +29,25 @@ def pytest_report_header():
 
 
 def pytest_collection_modifyitems(items):
-    if jax.process_count() > 1:
-        items[:] = [item for item in items if not item.get_closest_marker("one_process")]
+    other = "one_process" if jax.process_count() > 1 else "several_processes"
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
 
 
 @pytest.fixture
 def tile(monkeypatch):
     """Sets the tile size, so that small matrices take many steps."""
     return lambda size: monkeypatch.setenv("MESHLA_TILE_SIZE", str(size))
+
+
+@pytest.fixture(scope="session")
+def handlers(tmp_path_factory):
+    """tests/c/handlers.c, built and registered."""
+    path, mpicc = tmp_path_factory.mktemp("handlers") / "handlers.so", os.environ.get("TEST_MPICC")
+    compiler = [mpicc, "-DWITH_MPI"] if mpicc else [os.environ.get("CC", "cc")]
+    flags = "-std=c11", "-Wall", "-Werror", "-shared", "-fPIC", f"-I{meshla.get_include()}"
+    succeed(*compiler, *flags, ROOT / "tests/c/handlers.c", "-o", path)
+    library = ctypes.CDLL(path)
+    for name in ("all_reduce", "move", "fail_on_last", "return_status", "nccl_sum", "mpi_scan"):
+        meshla.ffi.register(name, library[f"test_{name}"])
+    meshla.ffi.register("describe", library.test_describe, platform="cpu")
+    return library

@@ -1,15 +1,19 @@
 """Runs programs under an MPI launcher, with all traffic on this machine."""
 
+import functools
 import os
+import re
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 MPIS = ["openmpi", "mpich"]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--color=no", "-p", "no:cacheprovider"]
 
 _OPTIONS = {
     "openmpi": (
@@ -36,7 +40,8 @@ def find(mpi, tool):
     return path or skip_outside_ci(f"{mpi}'s {tool} is not installed")
 
 
-def _private_network():
+@functools.cache
+def private_network():
     """Launchers listen on every interface, so where possible they get only a loopback one."""
     prefix = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
     usable = shutil.which("unshare") and not subprocess.call(
@@ -73,4 +78,19 @@ def succeed(*command, **variables):
 
 
 def mpirun(mpi, ranks):
-    return [*_private_network(), find(mpi, "mpirun"), *_OPTIONS[mpi].split(), "-n", ranks]
+    return [*private_network(), find(mpi, "mpirun"), *_OPTIONS[mpi].split(), "-n", ranks]
+
+
+def all_pass(mpi, ranks, *arguments, **variables):
+    """Has every rank run pytest."""
+    output = succeed(*mpirun(mpi, ranks), *PYTEST, "-x", *arguments, **variables)
+    counts = re.findall(r"(\d+) passed", output)
+    assert len(counts) == ranks, output
+    print(f"{counts[0]} tests passed on each of {ranks} ranks")
+
+
+def build_example(folder, library, *options):
+    """Builds a library of examples/extension in a copy of that folder."""
+    shutil.copytree(ROOT / "examples/extension", folder, dirs_exist_ok=True)
+    succeed("make", "-C", folder, f"PYTHON={sys.executable}", library, *options)
+    return folder / library

@@ -1,26 +1,18 @@
 """Jobs of several processes: the other test files again, with every rank running pytest."""
 
-import re
+import os
 import sys
 
 import jax
 import pytest
-from launch import MPIS, mpirun, run, succeed
+from launch import MPIS, PYTEST, all_pass, find, mpirun, run, succeed
 
 pytestmark = pytest.mark.one_process
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="MPI carries CPU arrays")
 on_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 
-PYTEST = [sys.executable, "-m", "pytest", "-qx", "--color=no", "-p", "no:cacheprovider"]
 TABLE = "tests/test_table.py"
 PROGRAMS = ["tests/test_interface.py::test_independent_solves_in_one_program"]
-
-
-def all_pass(mpi, ranks, *arguments, **variables):
-    output = succeed(*mpirun(mpi, ranks), *PYTEST, *arguments, **variables)
-    counts = re.findall(r"(\d+) passed", output)
-    assert len(counts) == ranks, output
-    print(f"{counts[0]} tests passed on each of {ranks} ranks")
 
 
 @on_cpu
@@ -38,6 +30,30 @@ def test_several_devices_in_each_process(mpi):
     all_pass(mpi, 2, TABLE, *PROGRAMS, "-k", selection, TEST_CPU_DEVICES="2")
 
 
+@on_cpu
+@pytest.mark.parametrize(
+    ("mpi", "devices", "selection"),
+    [("openmpi", "2", ""), pytest.param("mpich", "1", "raw or agree", marks=pytest.mark.slow)],
+)
+def test_handlers_over_mpi(mpi, devices, selection):
+    variables = {"TEST_CPU_DEVICES": devices, "TEST_MPICC": find(mpi, "mpicc")}
+    all_pass(mpi, 2, "tests/test_ffi.py", "-k", selection, **variables)
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    ("mpi", "ranks"), [pytest.param("openmpi", 4, marks=pytest.mark.slow), ("mpich", 2)]
+)
+def test_lent_communicators(mpi, ranks, tmp_path):
+    variables = {"TEST_CPU_DEVICES": "1", "TEST_MPICC": find(mpi, "mpicc")}
+    # mpi4py's wheel knows MPICH only by its usual name, which Debian has changed.
+    renamed = succeed(variables["TEST_MPICC"], "-print-file-name=libmpich.so.12").strip()
+    if mpi == "mpich" and os.path.exists(renamed):
+        (tmp_path / "libmpi.so.12").symlink_to(renamed)
+        variables["LD_LIBRARY_PATH"] = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    all_pass(mpi, ranks, "tests/test_comm.py", **variables)
+
+
 @on_gpu
 @pytest.mark.parametrize("communicator", ["auto", "own"])
 def test_table_over_nccl(communicator):
@@ -46,7 +62,7 @@ def test_table_over_nccl(communicator):
 
 @on_gpu
 def test_portable_kernel():
-    succeed(*PYTEST, TABLE, "-k", "float32 or complex64", MESHLA_PRIVATE_PORTABLE_KERNEL="1")
+    succeed(*PYTEST, "-x", TABLE, "-k", "float32 or complex64", MESHLA_PRIVATE_PORTABLE_KERNEL="1")
 
 
 @on_cpu
