@@ -1,4 +1,4 @@
-# demo, test and lint set up what they need under build/. test-gpu uses your own Python and JAX.
+# test-gpu uses your own Python and JAX. The other targets set up what they need under build/.
 PYTHON ?= python3
 VENV := build/venv
 BIN := $(CURDIR)/$(VENV)/bin
@@ -8,7 +8,7 @@ C_FILES := $(shell find include src tests examples benchmarks -name '*.[ch]' -o 
 SOURCES := $(filter include/% src/%,$(C_FILES)) $(wildcard cmake/* python/meshla/*.py) \
 	CMakeLists.txt pyproject.toml
 
-.PHONY: demo test test-gpu lint format wheel clean
+.PHONY: demo test test-launchers test-gpu lint format wheel clean
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/gaussian_process.py build/co2.png
@@ -16,7 +16,18 @@ demo: $(VENV)/demo.stamp
 test: $(VENV)/test.stamp
 	PATH="$(BIN):$$PATH" JAX_PLATFORMS=cpu $(BIN)/python -m pytest $(PYTEST_FLAGS)
 
-# Needs JAX with CUDA, nvcc, CMake, Open MPI, pytest, pytest-timeout and scikit-build-core.
+# Needs micromamba, and for its Slurm tests root and Slurm's daemons.
+LAUNCHERS := $(addprefix build/launchers/,openmpi mpich impi-rt torch)
+test-launchers: $(VENV)/test.stamp $(LAUNCHERS)
+	JAX_PLATFORMS=cpu $(BIN)/python -m pytest tests/real_launchers.py $(PYTEST_FLAGS)
+
+build/launchers/torch:
+	micromamba create -qy -p $(CURDIR)/$@ -c conda-forge 'pytorch-cpu=*=cpu_generic*'
+
+build/launchers/%: | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install $(PIP_FLAGS) --no-deps --ignore-installed --prefix $@ $*
+
+# Needs JAX with CUDA, nvcc, CMake, Open MPI, scikit-build-core and the packages of the "test" extra.
 test-gpu:
 	$(PYTHON) -m pip install $(PIP_FLAGS) --no-build-isolation --no-deps --upgrade \
 		--target build/gpu -C build-dir=build/gpu-objects -C cmake.define.MESHLA_CUDA=ON .

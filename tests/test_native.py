@@ -1,5 +1,6 @@
 """The C library: its own tests under sanitizers, its installation, and its view of XLA's FFI."""
 
+import ctypes
 import os
 import re
 import shutil
@@ -83,6 +84,21 @@ def test_example_with_cmake(prefix, tmp_path):
     check_example("mpich", tmp_path / "block_cyclic")
 
 
+@pytest.mark.slow
+def test_a_build_without_cuda_says_so_when_asked_for_a_gpu(prefix):
+    row_major, cuda, unavailable = 0, 1, 3
+    library = ctypes.CDLL(next(prefix.glob("**/libmeshla.so")))
+    library.meshla_last_error.restype = ctypes.c_char_p
+    comm, grid = ctypes.c_void_p(), ctypes.c_void_p()
+    assert library.meshla_comm_create_threads(1, ctypes.byref(comm)) == 0
+    assert (
+        library.meshla_grid_create(comm, 1, 1, row_major, cuda, ctypes.byref(grid)) == unavailable
+    )
+    assert re.search(b"built without its CUDA back end.*nvcc", library.meshla_last_error())
+    assert not grid
+    library.meshla_comm_destroy(comm)
+
+
 def test_exports_are_the_header_and_are_versioned():
     header = (ROOT / "include/meshla/meshla.h").read_text()
     declared = re.findall(r"^MESHLA_API [^(]*?(\w+)\(", header, re.MULTILINE)
@@ -104,5 +120,5 @@ def test_versions_agree():
 
 def test_xla_structures_match_this_jaxlib():
     include = Path(jaxlib.__file__).with_name("include")
-    flags = "-fsyntax-only", f"-I{ROOT / 'src'}", "-isystem", include
+    flags = "-fsyntax-only", f"-I{ROOT / 'src'}", f"-I{ROOT / 'include'}", "-isystem", include
     assert succeed(COMPILER, *flags, ROOT / "tests/c/xla_abi.c") == ""

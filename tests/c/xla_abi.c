@@ -1,6 +1,7 @@
-/* Compiles only if src/xla/abi.h agrees with the installed jaxlib's headers. */
+/* Compiles only if src/xla/abi.h and meshla/ffi.h agree with the installed jaxlib's headers. */
 #include "xla/abi.h"
 
+#include <meshla/ffi.h>
 #include <xla/ffi/api/c_api.h>
 
 #define BYTES(type, field) sizeof(__typeof__(((type *)0)->field)[1])
@@ -20,6 +21,22 @@ EQUAL(XLA_DEADLINE_EXCEEDED, XLA_FFI_Error_Code_DEADLINE_EXCEEDED);
 EQUAL(XLA_RESOURCE_EXHAUSTED, XLA_FFI_Error_Code_RESOURCE_EXHAUSTED);
 EQUAL(XLA_FAILED_PRECONDITION, XLA_FFI_Error_Code_FAILED_PRECONDITION);
 EQUAL(XLA_INTERNAL, XLA_FFI_Error_Code_INTERNAL);
+
+EQUAL(MESHLA_FFI_BOOL, XLA_FFI_DataType_PRED);
+EQUAL(MESHLA_FFI_INT8, XLA_FFI_DataType_S8);
+EQUAL(MESHLA_FFI_INT16, XLA_FFI_DataType_S16);
+EQUAL(MESHLA_FFI_INT32, XLA_FFI_DataType_S32);
+EQUAL(MESHLA_FFI_INT64, XLA_FFI_DataType_S64);
+EQUAL(MESHLA_FFI_UINT8, XLA_FFI_DataType_U8);
+EQUAL(MESHLA_FFI_UINT16, XLA_FFI_DataType_U16);
+EQUAL(MESHLA_FFI_UINT32, XLA_FFI_DataType_U32);
+EQUAL(MESHLA_FFI_UINT64, XLA_FFI_DataType_U64);
+EQUAL(MESHLA_FFI_FLOAT16, XLA_FFI_DataType_F16);
+EQUAL(MESHLA_FFI_FLOAT32, XLA_FFI_DataType_F32);
+EQUAL(MESHLA_FFI_FLOAT64, XLA_FFI_DataType_F64);
+EQUAL(MESHLA_FFI_COMPLEX64, XLA_FFI_DataType_C64);
+EQUAL(MESHLA_FFI_BFLOAT16, XLA_FFI_DataType_BF16);
+EQUAL(MESHLA_FFI_COMPLEX128, XLA_FFI_DataType_C128);
 
 SAME(xla_version, major, XLA_FFI_Api_Version, major_version);
 SAME(xla_version, minor, XLA_FFI_Api_Version, minor_version);
