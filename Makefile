@@ -5,7 +5,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 PIP_FLAGS := --quiet --disable-pip-version-check
 
 C_FILES := $(shell find include src tests examples benchmarks -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
-SOURCES := $(filter include/% src/%,$(C_FILES)) $(wildcard cmake/* python/meshla/*.py) \
+SOURCES := $(filter include/% src/%,$(C_FILES)) $(shell find cmake python -type f ! -name '*.pyc') \
 	CMakeLists.txt pyproject.toml
 
 .PHONY: demo test test-launchers test-gpu lint format wheel clean

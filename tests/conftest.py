@@ -47,7 +47,8 @@ def handlers(tmp_path_factory):
     flags = "-std=c11", "-Wall", "-Werror", "-shared", "-fPIC", f"-I{meshla.get_include()}"
     succeed(*compiler, *flags, ROOT / "tests/c/handlers.c", "-o", path)
     library = ctypes.CDLL(path)
-    for name in ("all_reduce", "move", "fail_on_last", "return_status", "nccl_sum", "mpi_scan"):
+    collectives = "all_reduce", "move", "nccl_sum", "mpi_scan"
+    for name in (*collectives, "count", "fail_on_last", "return_status"):
         meshla.ffi.register(name, library[f"test_{name}"])
     meshla.ffi.register("describe", library.test_describe, platform="cpu")
     return library

@@ -143,6 +143,26 @@ def test_a_users_own_rules_and_control_flow(comm):
     np.testing.assert_array_equal(jax.vmap(functools.partial(total, comm))(x), comm.size * x)
 
 
+@on_cpu
+def test_a_linear_solve_rule_over_calls_that_have_effects(comm):
+    """As derivative rules for the solvers are written."""
+
+    def mean(_, x):
+        return total(comm, x) / comm.size
+
+    def solve(b):
+        return lax.custom_linear_solve(lambda x: x, b, mean, symmetric=True).sum()
+
+    np.testing.assert_array_equal(jax.jit(jax.grad(solve))(jnp.ones(2)), 1)
+
+
+@on_cpu
+def test_a_call_without_results_still_runs(comm, handlers):
+    jax.jit(lambda: ffi.call("count", (), comm=comm)())()
+    jax.effects_barrier()
+    assert ctypes.c_int.in_dll(handlers, "test_calls_counted").value == 1
+
+
 def test_the_raw_communicator(comm, lend):
     x = jnp.full(3, comm.rank + 1, jnp.float32)
     over_mpi = lend.func == Comm.from_mpi
@@ -182,6 +202,7 @@ def test_halves_of_a_job_solve_different_systems(mpi):
 
 
 @on_cpu
+@pytest.mark.filterwarnings("ignore:An earlier call had failed")
 def test_a_closed_comm_is_refused(lend, comm):
     closed = lend()
     program = jax.jit(functools.partial(total, closed))
@@ -197,6 +218,22 @@ def test_a_closed_comm_is_refused(lend, comm):
 
 
 @on_cpu
+def test_closing_tells_of_a_failure_that_nobody_saw(lend, comm):
+    failing = lend()
+
+    @jax.jit
+    def program(x):
+        # Large enough that JAX does not run it before the call returns.
+        return ffi.call("return_status", x, comm=failing)(x @ x, status=4)
+
+    program(jnp.ones((500, 500)))
+    with pytest.warns(RuntimeWarning, match="returned the status 4"):
+        failing.close()
+    assert total(comm, jnp.ones(1)) == comm.size
+
+
+@on_cpu
+@pytest.mark.filterwarnings("ignore:An earlier call had failed")
 def test_a_rank_that_stays_away_is_named(lend, backwards, monkeypatch):
     monkeypatch.setenv("MESHLA_TIMEOUT", "0.3")
     with contextlib.closing(lend()) as comm:

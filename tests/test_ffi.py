@@ -262,6 +262,7 @@ X = np.ones(2, np.float32)
         (X, {}, {}, TypeError, "either axis_name"),
         (X, {"comm": 0}, {}, TypeError, "Comm.from_mpi"),
         (X, {"axis_name": "x"}, {}, ValueError, "shard_map.*none here"),
+        ((), {"axis_name": ()}, {}, ValueError, "no results"),
         ((2,), {"axis_name": ()}, {}, TypeError, "ShapeDtypeStruct"),
         (X.astype(jnp.float8_e5m2), {"axis_name": ()}, {}, TypeError, "float8_e5m2"),
         (X[:1], {"axis_name": (), "input_output_aliases": {0: 0}}, {}, ValueError, "same shape"),

@@ -108,7 +108,9 @@ def _matrix(n: int, dtype: str, grid: NamedSharding) -> jax.Array:
 def _residual(x: jax.Array, b: jax.Array, grid: NamedSharding) -> jax.Array:
     """|b - A x| / (|A| |x|) in the infinity norm and in double precision."""
     a = _matrix(len(x), str(x.dtype), grid).astype(jnp.promote_types(x.dtype, jnp.float64))
-    return jnp.abs(b - (a * x).sum(1)).max() / (jnp.abs(a).sum(1).max() * jnp.abs(x).max())
+    # From the middle row alone: with a second use XLA might store the whole matrix.
+    norm = (1 / (1 + np.abs(np.arange(len(x)) - len(x) // 2))).sum()
+    return jnp.abs(b - (a * x).sum(1)).max() / (norm * jnp.abs(x).max())
 
 
 def measure(solver: str, dtype: str, size: int, grid: NamedSharding, repeat: int) -> Result:

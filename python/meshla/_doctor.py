@@ -188,10 +188,11 @@ def run(options: argparse.Namespace) -> int:
         "launcher": _launcher,
         "devices": _devices,
         "MPI": _mpi_found,
-        "NCCL": _nccl_found,
         "transport": _transport,
     }
     problems = [label for label, finding in facts.items() if not report(label, finding)]
     # Every process goes on whatever it found, since the others would wait for it.
-    works = report("all-reduce", _all_reduce) and report("solve", _solve)
+    # NCCL comes after XLA has used it, so that the one that is found is XLA's.
+    trials = {"all-reduce": _all_reduce, "NCCL": _nccl_found, "solve": _solve}
+    works = all(report(label, trial) for label, trial in trials.items())
     return 0 if works and not problems else 1

@@ -7,6 +7,7 @@ import ctypes
 import json
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -105,11 +106,12 @@ def gather(record: Any, size: int) -> list[Any]:
 
 
 def finish_pending_calls() -> None:
-    """Waits for this thread's calls over a meshla.Comm, and leaves errors to their results."""
+    """Waits for this thread's calls over a meshla.Comm. Cleaning up goes on after a failure."""
     try:
         jax.effects_barrier()
-    except (RuntimeError, ValueError):
+    except (RuntimeError, ValueError) as error:
         _compat.forget_failed_effects()
+        warnings.warn(f"An earlier call had failed: {error}", RuntimeWarning, stacklevel=3)
 
 
 def _stop(process: int) -> None:

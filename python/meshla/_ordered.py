@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -41,17 +42,30 @@ def _lower(
     return _compat.lower_with_token(context, rule, operands, arrays)
 
 
+def _map(operands: Any, axes: Any, **parameters: Any) -> Any:
+    """One call for each entry of the batch."""
+    batch = {
+        i: jnp.moveaxis(operands[i], axis, 0) for i, axis in enumerate(axes) if axis is not None
+    }
+
+    def one(entry: dict[int, jax.Array]) -> Any:
+        return _call.bind(*(entry.get(i, x) for i, x in enumerate(operands)), **parameters)
+
+    results = jax.lax.map(one, batch)
+    return results, [0] * len(results)
+
+
 def _refuse(*_: Any, **__: Any) -> NoReturn:
     raise NotImplementedError(
-        "This call over a meshla.Comm has no rule for derivatives or vmap. Give it one with "
-        "jax.custom_jvp, or use jax.lax.map for a batch."
+        "This call over a meshla.Comm has no derivative. Give it one with jax.custom_jvp."
     )
 
 
 _call.def_impl(_run_eagerly)
 _call.def_effectful_abstract_eval(_result_types)
 mlir.register_lowering(_call, _lower)
-ad.primitive_jvps[_call] = batching.primitive_batchers[_call] = _refuse
+ad.primitive_jvps[_call] = _refuse
+batching.primitive_batchers[_call] = _map
 
 
 def ffi_call(

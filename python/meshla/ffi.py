@@ -87,6 +87,8 @@ def call(
     handler = _words(_encode(name))
     several = isinstance(result_shape_dtypes, Sequence)
     results = tuple(map(_result_type, result_shape_dtypes if several else [result_shape_dtypes]))
+    if not results and comm is None:
+        raise ValueError("XLA would drop a call that has no results. Give it one, and use that.")
     aliases = tuple((input_output_aliases or {}).items())
 
     def function(*arguments: Any, **attributes: Any) -> Any:
@@ -101,7 +103,12 @@ def call(
             grid = comm.grid(comm.size, 1)
         packed = tuple((f"user_{key}", _pack(key, value)) for key, value in attributes.items())
         static = handler, grid, _calls.borrows_nccl(), results, aliases, packed
-        outputs = sequential_vmap(lambda *arrays: _run(arrays, *static))(*operands)
+
+        def run(*arrays: jax.Array) -> _calls.Arrays:
+            return _run(arrays, *static)
+
+        # A call over a Comm has that rule itself, and older JAX would lose its effect in this one.
+        outputs = (run if comm else sequential_vmap(run))(*operands)
         return outputs if several else outputs[0]
 
     return function

@@ -37,7 +37,7 @@ static void exchange_with_all(const mla_comm *comm, const char *from, size_t ste
                               size_t bytes) {
   if (bytes == 0)
     return;
-  mla_message *messages = malloc(2 * (size_t)comm->size * sizeof *messages), *next = messages;
+  mla_message *messages = calloc(2 * (size_t)comm->size, sizeof *messages), *next = messages;
   if (!messages) {
     comm->device->error->disconnected = true;
     mla_fail(comm->device->error, MESHLA_ERROR_MEMORY, "out of host memory");

@@ -58,6 +58,14 @@ static meshla_status return_status(const meshla_ffi_call *call) {
 }
 MESHLA_FFI_HANDLER(test_return_status, return_status);
 
+MESHLA_API int test_calls_counted;
+
+static meshla_status count(const meshla_ffi_call *call) {
+  test_calls_counted++;
+  return meshla_ffi_agree(call);
+}
+MESHLA_FFI_HANDLER(test_count, count);
+
 MESHLA_API const meshla_ffi_handler test_from_the_future = {"meshla", MESHLA_FFI_VERSION + 1,
                                                             return_status};
 
