@@ -3,7 +3,6 @@
 import argparse
 import json
 import re
-import shlex
 import subprocess
 import sys
 
@@ -75,8 +74,8 @@ def test_doctor_reports_a_failed_start():
 
 
 def test_bench_prints_only_json_under_a_launcher():
-    options = shlex.split("bench --size 101 --dtype float32 complex128 --grid 1x2 --json")
-    command = map(str, (*mpirun("mpich", 2), *MESHLA, *options))
+    options = "--solver cholesky --size 101 --dtype float32 complex128 --grid 1x2 --json"
+    command = map(str, (*mpirun("mpich", 2), *MESHLA, "bench", *options.split()))
     report = json.loads(subprocess.check_output(list(command), timeout=300))
     assert (report["processes"], report["grid"]) == (2, [1, 2])
     single, double = report["results"]

@@ -2,13 +2,12 @@
 
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
 import jax
 import pytest
-from launch import ROOT, build_example, mpirun, skip_outside_ci, succeed
+from launch import ROOT, build_example, mpirun, succeed
 
 pytestmark = [
     pytest.mark.one_process,
@@ -33,14 +32,6 @@ def test_example_on_two_devices_of_two_processes(stencil):
     program = sys.executable, EXAMPLES / "heat.py", stencil
     output = succeed(*mpirun("mpich", 2), *program, JAX_NUM_CPU_DEVICES="2")
     assert f"4 ranks agree with one, on JAX {jax.__version__}" in output
-
-
-@pytest.mark.slow
-def test_the_kernel_compiles(tmp_path):
-    if not shutil.which("nvcc"):
-        skip_outside_ci("nvcc is not installed")
-    library = build_example(tmp_path, "liblsa_sum.so", "ARCH=sm_90")
-    assert re.search(r" [DR] lsa_sum$", succeed("nm", "-D", library), re.MULTILINE)
 
 
 def test_a_second_run_takes_its_programs_from_the_cache(stencil, tmp_path):

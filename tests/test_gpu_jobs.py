@@ -72,7 +72,7 @@ def doctor_on_a_shared_gpu(_):
 
 
 def bench(_):
-    options = "--size", 1024, "--dtype", "complex64", "--repeat", 1
+    options = "--solver", "cholesky", "--size", 1024, "--dtype", "complex64", "--repeat", 1
     output = succeed(*python_on(2), "-m", "meshla", "bench", *options, **SETTINGS)
     assert float(re.search(r"cholesky +complex64 +1024 +\S+ +\S+ +(\S+)", output)[1]) < 1e-6
 
