@@ -14,9 +14,13 @@ pytestmark = [
 ]
 
 EXAMPLES = ROOT / "examples/extension"
-SETTINGS = {"timeout": 75, "MESHLA_TIMEOUT": "40", "NCCL_DEBUG": "WARN"}
 # Report every failure, in few lines.
 REPORT = "--maxfail=9", "--tb=short"
+
+
+def settings(folder):
+    """Launchers that start together race to make the same temporary folder."""
+    return {"timeout": 75, "MESHLA_TIMEOUT": "40", "NCCL_DEBUG": "WARN", "TMPDIR": str(folder)}
 
 
 def python_on(ranks):
@@ -25,30 +29,42 @@ def python_on(ranks):
     return *mpirun("openmpi", ranks), "sh", "-c", apart, "-", sys.executable
 
 
-def handlers_on_xlas_communicators(_):
-    all_pass("openmpi", 2, "tests/test_ffi.py", *REPORT, **SETTINGS)
+def handlers_on_xlas_communicators(folder):
+    all_pass("openmpi", 2, "tests/test_ffi.py", *REPORT, **settings(folder))
 
 
-def handlers_on_our_own_communicators(_):
+def handlers_on_our_own_communicators(folder):
     selection = "-k", "moves or raw_nccl"
-    all_pass("openmpi", 2, "tests/test_ffi.py", *selection, *REPORT, MESHLA_NCCL="own", **SETTINGS)
+    all_pass(
+        "openmpi",
+        2,
+        "tests/test_ffi.py",
+        *selection,
+        *REPORT,
+        MESHLA_NCCL="own",
+        **settings(folder),
+    )
 
 
-def lent_communicators(_):
+def lent_communicators(folder):
     """Four ranks, since only a grid with several rows and columns splits NCCL's."""
-    all_pass("openmpi", 4, "tests/test_comm.py", *REPORT, TEST_PROGRAMS_DIFFER="1", **SETTINGS)
+    all_pass(
+        "openmpi", 4, "tests/test_comm.py", *REPORT, TEST_PROGRAMS_DIFFER="1", **settings(folder)
+    )
 
 
 def stencil_example(folder):
     library = build_example(folder, "libstencil.so")
-    assert "2 ranks agree" in succeed(*python_on(2), EXAMPLES / "heat.py", library, **SETTINGS)
+    assert "2 ranks agree" in succeed(
+        *python_on(2), EXAMPLES / "heat.py", library, **settings(folder)
+    )
 
 
 def lsa_example(folder):
     program = EXAMPLES / "lsa_sum.py", build_example(folder, "liblsa_sum.so")
     with ThreadPoolExecutor() as pool:
-        alone = pool.submit(succeed, sys.executable, *program, **SETTINGS)
-        status, output = run(*python_on(2), *program, **SETTINGS)
+        alone = pool.submit(succeed, sys.executable, *program, **settings(folder))
+        status, output = run(*python_on(2), *program, **settings(folder))
     assert " met at the barrier" in alone.result()
     if "NCCL refuses its device API" in output:
         pytest.skip("ran on one rank; this NCCL refuses its device API to ranks that share a GPU")
@@ -57,23 +73,25 @@ def lsa_example(folder):
     print(output)
 
 
-def doctor(_):
-    output = succeed(*python_on(2), "-m", "meshla", "doctor", **SETTINGS)
+def doctor(folder):
+    output = succeed(*python_on(2), "-m", "meshla", "doctor", **settings(folder))
     assert re.search(r"^transport +NCCL, on", output, re.MULTILINE), output
     assert re.search(r"^solve +ok", output, re.MULTILINE), output
     print(output)
 
 
-def doctor_on_a_shared_gpu(_):
+def doctor_on_a_shared_gpu(folder):
     program = sys.executable, "-m", "meshla", "doctor"
-    status, output = run(*mpirun("openmpi", 2), *program, CUDA_VISIBLE_DEVICES="0", **SETTINGS)
+    status, output = run(
+        *mpirun("openmpi", 2), *program, CUDA_VISIBLE_DEVICES="0", **settings(folder)
+    )
     assert status != 0
     assert "2 processes share one GPU" in output
 
 
-def bench(_):
+def bench(folder):
     options = "--solver", "cholesky", "--size", 1024, "--dtype", "complex64", "--repeat", 1
-    output = succeed(*python_on(2), "-m", "meshla", "bench", *options, **SETTINGS)
+    output = succeed(*python_on(2), "-m", "meshla", "bench", *options, **settings(folder))
     assert float(re.search(r"cholesky +complex64 +1024 +\S+ +\S+ +(\S+)", output)[1]) < 1e-6
 
 
@@ -97,7 +115,7 @@ def started(request, tmp_path_factory):
         if item.module is request.module
     ]
     with ThreadPoolExecutor(len(wanted)) as pool:
-        yield {job: pool.submit(job, tmp_path_factory.mktemp(job.__name__)) for job in wanted}
+        yield {job: pool.submit(job, tmp_path_factory.mktemp("job")) for job in wanted}
 
 
 @pytest.mark.parametrize("job", JOBS)
