@@ -1,6 +1,7 @@
-/* Compiles only if src/xla/abi.h agrees with the installed jaxlib's headers. */
+/* Compiles only if src/xla/abi.h and meshla/ffi.h agree with the installed jaxlib's headers. */
 #include "xla/abi.h"
 
+#include <meshla/ffi.h>
 #include <xla/ffi/api/c_api.h>
 
 #define BYTES(type, field) sizeof(__typeof__(((type *)0)->field)[1])
@@ -14,11 +15,28 @@ EQUAL(0, XLA_FFI_API_MAJOR);
 EQUAL(XLA_METADATA_EXTENSION, XLA_FFI_Extension_Metadata);
 EQUAL(XLA_STAGE_PREPARE, XLA_FFI_ExecutionStage_PREPARE);
 EQUAL(XLA_ARRAY_ATTRIBUTE, XLA_FFI_AttrType_ARRAY);
+EQUAL(XLA_TOKEN, XLA_FFI_DataType_TOKEN);
 EQUAL(XLA_INVALID_ARGUMENT, XLA_FFI_Error_Code_INVALID_ARGUMENT);
 EQUAL(XLA_DEADLINE_EXCEEDED, XLA_FFI_Error_Code_DEADLINE_EXCEEDED);
 EQUAL(XLA_RESOURCE_EXHAUSTED, XLA_FFI_Error_Code_RESOURCE_EXHAUSTED);
 EQUAL(XLA_FAILED_PRECONDITION, XLA_FFI_Error_Code_FAILED_PRECONDITION);
 EQUAL(XLA_INTERNAL, XLA_FFI_Error_Code_INTERNAL);
+
+EQUAL(MESHLA_FFI_BOOL, XLA_FFI_DataType_PRED);
+EQUAL(MESHLA_FFI_INT8, XLA_FFI_DataType_S8);
+EQUAL(MESHLA_FFI_INT16, XLA_FFI_DataType_S16);
+EQUAL(MESHLA_FFI_INT32, XLA_FFI_DataType_S32);
+EQUAL(MESHLA_FFI_INT64, XLA_FFI_DataType_S64);
+EQUAL(MESHLA_FFI_UINT8, XLA_FFI_DataType_U8);
+EQUAL(MESHLA_FFI_UINT16, XLA_FFI_DataType_U16);
+EQUAL(MESHLA_FFI_UINT32, XLA_FFI_DataType_U32);
+EQUAL(MESHLA_FFI_UINT64, XLA_FFI_DataType_U64);
+EQUAL(MESHLA_FFI_FLOAT16, XLA_FFI_DataType_F16);
+EQUAL(MESHLA_FFI_FLOAT32, XLA_FFI_DataType_F32);
+EQUAL(MESHLA_FFI_FLOAT64, XLA_FFI_DataType_F64);
+EQUAL(MESHLA_FFI_COMPLEX64, XLA_FFI_DataType_C64);
+EQUAL(MESHLA_FFI_BFLOAT16, XLA_FFI_DataType_BF16);
+EQUAL(MESHLA_FFI_COMPLEX128, XLA_FFI_DataType_C128);
 
 SAME(xla_version, major, XLA_FFI_Api_Version, major_version);
 SAME(xla_version, minor, XLA_FFI_Api_Version, minor_version);
@@ -26,6 +44,7 @@ SAME(xla_metadata, version, XLA_FFI_Metadata, api_version);
 SAME(xla_metadata, traits, XLA_FFI_Metadata, traits);
 SAME(xla_frame_extension, type, XLA_FFI_Metadata_Extension, extension_base.type);
 SAME(xla_frame_extension, metadata, XLA_FFI_Metadata_Extension, metadata);
+SAME(xla_buffer, dtype, XLA_FFI_Buffer, dtype);
 SAME(xla_buffer, data, XLA_FFI_Buffer, data);
 SAME(xla_buffer, rank, XLA_FFI_Buffer, rank);
 SAME(xla_buffer, dims, XLA_FFI_Buffer, dims);

@@ -1,0 +1,123 @@
+"""Jobs whose ranks share one GPU. They spend their time starting, so they all run at once."""
+
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import pytest
+from launch import ROOT, all_pass, build_example, mpirun, run, succeed
+
+pytestmark = [
+    pytest.mark.one_process,
+    pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU"),
+]
+
+EXAMPLES = ROOT / "examples/extension"
+# Report every failure, in few lines.
+REPORT = "--maxfail=9", "--tb=short"
+
+
+def settings(folder):
+    """Launchers that start together race to make the same temporary folder."""
+    return {"timeout": 75, "MESHLA_TIMEOUT": "40", "NCCL_DEBUG": "WARN", "TMPDIR": str(folder)}
+
+
+def python_on(ranks):
+    """NCCL lets ranks share one GPU if it takes them for different hosts."""
+    apart = 'NCCL_HOSTID=rank$OMPI_COMM_WORLD_RANK exec "$@"'
+    return *mpirun("openmpi", ranks), "sh", "-c", apart, "-", sys.executable
+
+
+def handlers_on_xlas_communicators(folder):
+    all_pass("openmpi", 2, "tests/test_ffi.py", *REPORT, **settings(folder))
+
+
+def handlers_on_our_own_communicators(folder):
+    selection = "-k", "moves or raw_nccl"
+    all_pass(
+        "openmpi",
+        2,
+        "tests/test_ffi.py",
+        *selection,
+        *REPORT,
+        MESHLA_NCCL="own",
+        **settings(folder),
+    )
+
+
+def lent_communicators(folder):
+    """Four ranks, since only a grid with several rows and columns splits NCCL's."""
+    all_pass(
+        "openmpi", 4, "tests/test_comm.py", *REPORT, TEST_PROGRAMS_DIFFER="1", **settings(folder)
+    )
+
+
+def stencil_example(folder):
+    library = build_example(folder, "libstencil.so")
+    assert "2 ranks agree" in succeed(
+        *python_on(2), EXAMPLES / "heat.py", library, **settings(folder)
+    )
+
+
+def lsa_example(folder):
+    program = EXAMPLES / "lsa_sum.py", build_example(folder, "liblsa_sum.so")
+    with ThreadPoolExecutor() as pool:
+        alone = pool.submit(succeed, sys.executable, *program, **settings(folder))
+        status, output = run(*python_on(2), *program, **settings(folder))
+    assert " met at the barrier" in alone.result()
+    if "NCCL refuses its device API" in output:
+        pytest.skip("ran on one rank; this NCCL refuses its device API to ranks that share a GPU")
+    assert status == 0, output
+    assert "2 ranks met at the barrier" in output
+    print(output)
+
+
+def doctor(folder):
+    output = succeed(*python_on(2), "-m", "meshla", "doctor", **settings(folder))
+    assert re.search(r"^transport +NCCL, on", output, re.MULTILINE), output
+    assert re.search(r"^solve +ok", output, re.MULTILINE), output
+    print(output)
+
+
+def doctor_on_a_shared_gpu(folder):
+    program = sys.executable, "-m", "meshla", "doctor"
+    status, output = run(
+        *mpirun("openmpi", 2), *program, CUDA_VISIBLE_DEVICES="0", **settings(folder)
+    )
+    assert status != 0
+    assert "2 processes share one GPU" in output
+
+
+def bench(folder):
+    options = "--solver", "cholesky", "--size", 1024, "--dtype", "complex64", "--repeat", 1
+    output = succeed(*python_on(2), "-m", "meshla", "bench", *options, **settings(folder))
+    assert float(re.search(r"cholesky +complex64 +1024 +\S+ +\S+ +(\S+)", output)[1]) < 1e-6
+
+
+JOBS = [
+    lsa_example,
+    lent_communicators,
+    handlers_on_xlas_communicators,
+    handlers_on_our_own_communicators,
+    stencil_example,
+    doctor,
+    doctor_on_a_shared_gpu,
+    bench,
+]
+
+
+@pytest.fixture(scope="module")
+def started(request, tmp_path_factory):
+    wanted = [
+        item.callspec.params["job"]
+        for item in request.session.items
+        if item.module is request.module
+    ]
+    with ThreadPoolExecutor(len(wanted)) as pool:
+        yield {job: pool.submit(job, tmp_path_factory.mktemp("job")) for job in wanted}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_job(job, started):
+    started[job].result()
