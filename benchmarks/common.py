@@ -10,7 +10,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.linalg as jsl
 from jax import lax
+from meshla import linalg
 
 KINDS = ("random", "squared-exponential", "exponential", "scaled random", "scaled kernel")
 
@@ -63,6 +65,33 @@ def residual(kind: str, x: jax.Array, b: jax.Array) -> jax.Array:
 
     products, norms = lax.map(row, index, batch_size=min(len(x), 256))
     return jnp.abs(b - products).max() / (norms.max() * jnp.abs(x).max())
+
+
+def observations(n: int) -> tuple[jax.Array, ...]:
+    """A Gaussian process's parameters (variance, three lengths, noise), points and values."""
+    x = _noise(lax.iota(jnp.uint32, n)[:, None], lax.iota(jnp.uint32, 3)[None, :])
+    y = jnp.sin(6 * x).sum(1) + _noise(lax.iota(jnp.uint32, n), jnp.uint32(7)) - 0.5
+    return jnp.array([1, 0.3, 0.4, 0.5, 0.1], jnp.float32), x, y
+
+
+def _kernel(parameters: jax.Array, s: jax.Array, t: jax.Array) -> jax.Array:
+    return parameters[0] * jnp.exp(-(((s - t) / parameters[1:-1]) ** 2).sum(-1))
+
+
+def likelihood(parameters: jax.Array, x: jax.Array, y: jax.Array, grid: Any = None) -> jax.Array:
+    k = linalg.from_function(functools.partial(_kernel, parameters), x, sharding=grid)
+    factor = linalg.cho_factor(linalg.add_diagonal(k, parameters[-1], sharding=grid), sharding=grid)
+    return (y * factor.solve(y)).sum() + factor.slogdet()[1]
+
+
+def stock_likelihood(
+    parameters: jax.Array, x: jax.Array, y: jax.Array, grid: Any = None
+) -> jax.Array:
+    k = _kernel(parameters, x[:, None], x[None]) + parameters[-1] * jnp.eye(len(x), dtype=x.dtype)
+    factor = jsl.cho_factor(
+        k if grid is None else lax.with_sharding_constraint(k, grid), lower=True
+    )
+    return (y * jsl.cho_solve(factor, y)).sum() + 2 * jnp.log(jnp.diagonal(factor[0])).sum()
 
 
 def seconds(function: Callable[..., Any], *arguments: Any, budget: float = 0.3) -> float:

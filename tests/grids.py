@@ -70,7 +70,13 @@ MAIN = LAYOUTS.get("2x2") or LAYOUTS.get("2x3") or LAYOUTS["1x1"]
 
 
 # Ranks that take turns on one GPU pay milliseconds for each message, so they get fewer tiles.
-TILE = 37 if jax.default_backend() == "gpu" and jax.process_count() > 1 else 11
+TAKING_TURNS = jax.default_backend() == "gpu" and jax.process_count() > 1
+TILE = 37 if TAKING_TURNS else 11
+
+
+def affordable(kinds, all_needed=False):
+    """Messages do not depend on the kind of matrix, so where they are dear one kind will do."""
+    return (kinds if all_needed or not TAKING_TURNS else {"random": kinds["random"]}).items()
 
 
 def among(*names):

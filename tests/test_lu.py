@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.linalg
-from grids import LAYOUTS, MAIN, TILE, among, fetch, table
+from grids import LAYOUTS, MAIN, TILE, affordable, among, fetch, table
 from matrices import (
     DTYPES,
     LIMIT,
@@ -31,7 +31,7 @@ def _small_tiles(tile):
 @pytest.mark.parametrize(("name", "dtype"), table(["1x1", "2x2"]))
 def test_lapack_kinds(name, dtype):
     layout, n = LAYOUTS[name], 120
-    for kind, a in general_kinds((n, n), dtype).items():
+    for kind, a in affordable(general_kinds((n, n), dtype)):
         factor = linalg.lu_factor(layout.put(a))
         assert factor.info == 0, kind
         assert inverse_ratio(a, fetch(factor.inv())) < LIMIT, kind

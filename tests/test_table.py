@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from grids import LAYOUTS, MAIN, TILE, among, fetch, table
+from grids import LAYOUTS, MAIN, TILE, affordable, among, fetch, table
 from matrices import (
     DTYPES,
     LIMIT,
@@ -25,7 +25,7 @@ BASIC = among("1x1", "2x2", "2x3")
 def test_lapack_kinds(name, dtype, tile):
     tile(TILE)
     layout, n = LAYOUTS[name], 120
-    for kind, a in definite_kinds(n, dtype).items():
+    for kind, a in affordable(definite_kinds(n, dtype), name == "2x2"):
         sharded = layout.put(a)
         lower = fetch(linalg.cholesky(sharded))
         assert not np.triu(lower, 1).any(), kind

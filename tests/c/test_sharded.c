@@ -158,17 +158,18 @@ static void check_lu(const test_rank *me) {
   free(diagonal.data);
 }
 
-/* Q undoes Q^H, and Q R is the matrix again. */
+/* Q undoes Q^H, and Q R is the matrix again. Errors are relative to the columns' norms, so all
+ * columns here have norms near 1. */
 static void check_qr(const test_rank *me) {
   const arguments *given = me->arguments;
   const reference *r = &given->reference;
   const mla_dimension m = given->problem.dimensions[MLA_M];
-  const block a = take(me, MLA_M, true_l), b = take(me, MLA_K, true_b);
+  const block a = take(me, MLA_M, true_l), b = take(me, MLA_K, true_u);
   const mla_view t = make_matrix(r->type, r->n, mla_min(m.tile, r->n), true);
   RUN(MLA_QR_FACTOR, 0, a.view, t);
   RUN(MLA_QR_APPLY, MLA_OPTION_ADJOINT, b.view, a.view, t);
   RUN(MLA_QR_APPLY, 0, b.view, a.view, t);
-  expect(me, b, true_b);
+  expect(me, b, true_u);
 
   mla_problem square = given->problem;
   square.dimensions[MLA_K] = m;
