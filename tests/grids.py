@@ -31,6 +31,9 @@ class Layout(NamedTuple):
     def sharding(self):
         return NamedSharding(self.mesh, self.spec)
 
+    def as_context(self):
+        return (getattr(jax, "set_mesh", None) or jax.sharding.use_mesh)(self.mesh)
+
     def put(self, x, spec=None):
         """Shards x, or replicates it if JAX cannot shard its shape."""
         sharding = NamedSharding(self.mesh, self.spec if spec is None else spec)

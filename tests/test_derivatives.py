@@ -233,7 +233,9 @@ def test_gaussian_process(name):
     function = functools.partial(likelihood, sharding=LAYOUTS[name].sharding)
     given = [LAYOUTS[name].put(x, P()) for x in given]
     close(jax.jit(jax.value_and_grad(jax.checkpoint(function), (0, 1, 2)))(*given), expected)
-    close(jax.value_and_grad(function, (0, 1, 2))(*given), expected)
+    with LAYOUTS[name].as_context():
+        eager = jax.value_and_grad(function, (0, 1, 2))(*given)
+    close(eager, expected)
 
 
 @pytest.mark.parametrize("check_vma", [True, False])

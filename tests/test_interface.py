@@ -85,7 +85,7 @@ def test_results_are_sharded_as_their_operands(name):
 def test_inside_set_mesh(name):
     layout = LAYOUTS[name]
     a, b = layout.put(A), layout.put_rows(B)
-    with (getattr(jax, "set_mesh", None) or jax.sharding.use_mesh)(layout.mesh):
+    with layout.as_context():
         results = solve(a, b), jax.jit(functools.partial(solve, sharding=layout.spec))(a, b)
     for x in results:
         close(x, X)

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jax.typing import ArrayLike
 
@@ -211,4 +212,7 @@ def from_function(
         raise ValueError("x and z must each list their points along a first dimension.")
     # The points' own sharding tells only the mesh.
     grid = _grid.find_grid(jnp.zeros(()), sharding, left, right)
+    if isinstance(grid.mesh, Mesh) and _grid.sharding_of(left) is None:
+        # Explicit axes learn their devices only from an operand.
+        left = jax.device_put(left, NamedSharding(grid.mesh, P()))
     return jax.jit(lambda x, z: _tabulate(f, x, z, grid))(left, right)

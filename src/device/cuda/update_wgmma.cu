@@ -132,17 +132,23 @@ __device__ void multiply_stage(float (&d)[sums_per_thread], uint64_t a, uint64_t
   asm volatile("wgmma.wait_group.sync.aligned 0;" : MLA_64(d)::"memory");
 }
 
-template <bool floats> __device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
+// The float32 path costs registers, so products that never need it get a kernel without.
+template <bool guarded>
+__device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
   // The shuffle tells the compiler that the whole warp agrees.
   const uint32_t warpgroup = from_lane(threadIdx.x / warpgroup_size, 0);
+  const bool floats = guarded && from_lane(static_cast<int>(needs_floats(u.findings)), 0);
   Turn turn;
   for (int row_block = mine.first_row_block; row_block < mine.end_row_block; row_block++) {
     float sums[sums_per_thread] = {}, partial[sums_per_thread] = {};
     for (int d = 0; d < u.a.depth_blocks; d++, turn.advance()) {
       const uint32_t stage = ring.base + turn.stage * stage_bytes;
       ring.full[turn.stage].wait(turn.parity);
-      if constexpr (floats) {
-        multiply_floats(sums, stage, stage + block_bytes);
+      if (floats) {
+#pragma unroll
+        for (float &x : partial)
+          x = 0;
+        multiply_floats(partial, stage, stage + block_bytes);
         __syncwarp();
       } else {
         multiply_stage(partial, descriptor(stage + warpgroup * warpgroup_rows * line_bytes),
@@ -158,6 +164,7 @@ template <bool floats> __device__ void consume(const Update &u, const Assignment
   }
 }
 
+template <bool guarded>
 __global__ void __launch_bounds__(threads, 1) update_wgmma(const __grid_constant__ Update u) {
   extern __shared__ char memory[];
   __shared__ Barrier full[stages], empty[stages];
@@ -175,15 +182,14 @@ __global__ void __launch_bounds__(threads, 1) update_wgmma(const __grid_constant
   const uint32_t base = (shared_address(memory) + swizzle_period - 1) & ~(swizzle_period - 1U);
   if (from_lane(threadIdx.x / warp_size, 0) == math_warps)
     produce(u, mine, {base, full, empty});
-  else if (from_lane(static_cast<int>(needs_floats(u.findings)), 0))
-    consume<true>(u, mine, {base, full, empty});
   else
-    consume<false>(u, mine, {base, full, empty});
+    consume<guarded>(u, mine, {base, full, empty});
 }
 
 #else
 
 // Other targets get a kernel that is too small to launch, which is how load_wgmma knows them.
+template <bool guarded>
 __global__ void __launch_bounds__(1, 1) update_wgmma(const __grid_constant__ Update /*u*/) {}
 
 #endif
@@ -192,13 +198,15 @@ __global__ void __launch_bounds__(1, 1) update_wgmma(const __grid_constant__ Upd
 
 bool mla::load_wgmma() {
   cudaFuncAttributes attributes{};
-  cudaFuncGetAttributes(&attributes, update_wgmma);
+  cudaFuncGetAttributes(&attributes, update_wgmma<false>);
   if (attributes.maxThreadsPerBlock < threads)
     return false;
-  load_kernel(update_wgmma, shared_bytes);
+  load_kernel(update_wgmma<false>, shared_bytes);
+  load_kernel(update_wgmma<true>, shared_bytes);
   return true;
 }
 
 void mla::launch_wgmma(cudaStream_t stream, unsigned thread_blocks, const Update &update) {
-  update_wgmma<<<thread_blocks, threads, shared_bytes, stream>>>(update);
+  const auto kernel = update.findings ? update_wgmma<true> : update_wgmma<false>;
+  kernel<<<thread_blocks, threads, shared_bytes, stream>>>(update);
 }
