@@ -110,6 +110,23 @@ def test_factors_eagerly(comm, tile):
     np.testing.assert_allclose(jax.jit(linalg.cho_solve)(factor, sides), solution, atol=1e-14)
 
 
+@on_cpu
+def test_general_matrices_and_gradients(comm):
+    (a, b), grid = system(), comm.grid(2, comm.size // 2)
+    a = np.triu(a) + np.tril(a, -1) / 2
+
+    def loss(a, b, module, **options):
+        x = module.solve(a, b, **options) + module.lstsq(a, b, **options)[0]
+        return (x**2).sum()
+
+    # Each rank's loss is its rows' part of the whole.
+    found = jax.jit(jax.grad(functools.partial(loss, module=linalg, sharding=grid)))
+    expected = jax.grad(loss)(a, b, jnp.linalg)
+    np.testing.assert_allclose(
+        found(*blocks(comm, 2, a, b)), blocks(comm, 2, np.asarray(expected), b)[0], atol=1e-14
+    )
+
+
 def test_program_order_holds_though_ranks_compile_different_programs(comm):
     """Each rank has other work before each call, and uses another of the results."""
 

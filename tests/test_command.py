@@ -91,13 +91,13 @@ def bench(*arguments):
 
 
 def test_bench_fails_on_a_wrong_answer(capsys, monkeypatch):
-    options = "--size", "64", "--solver", "cholesky"
-    assert bench(*options) == 0
-    assert re.search(r"^cholesky +float64 +64 .*e-1[678]$", capsys.readouterr().out, re.MULTILINE)
+    assert bench("--size", "64") == 0
+    rows = re.findall(r"^(\w+) +float64 +64 .*e-1[678]$", capsys.readouterr().out, re.MULTILINE)
+    assert rows == ["cholesky", "lu", "qr"]
     right = _bench._SOLVERS["cholesky"]
     wrong = right._replace(solve=lambda a, b: right.solve(a, b) * (1 + 1e-9))
     monkeypatch.setitem(_bench._SOLVERS, "cholesky", wrong)
-    assert bench(*options) == 1
+    assert bench("--size", "64", "--solver", "cholesky") == 1
     assert "residual is too large" in capsys.readouterr().err
 
 

@@ -32,6 +32,9 @@ class _Solver(NamedTuple):
 
 _SOLVERS = {
     "cholesky": _Solver(functools.partial(linalg.solve, assume_a="pos", overwrite_a=True), 1 / 3),
+    "lu": _Solver(functools.partial(linalg.solve, overwrite_a=True), 2 / 3),
+    # The default rcond grows with n, until no float32 matrix has full rank.
+    "qr": _Solver(lambda a, b: linalg.lstsq(a, b, rcond=0.0)[0], 4 / 3),
 }
 
 

@@ -6,11 +6,11 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Hashable, Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
 _JAXLIB = importlib.import_module("jaxlib.version").__version_info__
@@ -109,29 +109,13 @@ def _lower_guard(context: Any, x: Any, *, meshless: bool) -> list[Any]:
     return [x]
 
 
-def _refuse_derivative(*_: object, **__: object) -> NoReturn:
-    raise NotImplementedError(
-        "meshla's solvers have no derivatives yet. Apply jax.lax.stop_gradient to their operands, "
-        "or give the solve your own rule with jax.lax.custom_linear_solve."
-    )
-
-
-def _refuse_batch(*_: object, **__: object) -> NoReturn:
-    raise NotImplementedError(
-        "meshla's solvers do not support vmap yet. Pass right-hand sides as the columns of b, and "
-        "use jax.lax.map for several matrices."
-    )
-
-
 _guard = Primitive("meshla_guard")
 _guard.def_impl(lambda x, meshless: x)
 _guard.def_abstract_eval(lambda x, meshless: x)
 mlir.register_lowering(_guard, _lower_guard)
-ad.primitive_jvps[_guard] = _refuse_derivative
-batching.primitive_batchers[_guard] = _refuse_batch
 
 
 def guard(x: jax.Array, meshless: bool) -> jax.Array:
-    """The identity, unless the call cannot be served: under grad or vmap, or with no mesh in a
-    program of several devices. Only lowering knows how many devices a program has."""
+    """The identity, unless the call has no mesh in a program of several devices. Only lowering
+    knows how many devices a program has."""
     return _guard.bind(x, meshless=meshless)
