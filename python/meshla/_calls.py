@@ -128,7 +128,10 @@ def run(
         def once(state: Arrays) -> Arrays:
             return 0 * state[0], *compute(Device.CPU, state[0] - 1, *state[1 : count + 1])
 
-        blanks = (_compat.vary(jnp.zeros(*result), varying) for result in fresh)
+        # Blanks that depended on no operand would all be allocated when the program starts.
+        corners = (x[(0,) * x.ndim] != 0 for x in blocks if x.size)
+        filler = functools.reduce(jnp.logical_or, corners, rank < 0)
+        blanks = (jnp.broadcast_to(filler.astype(dtype), shape) for shape, dtype in fresh)
         return lax.while_loop(lambda state: state[0] > 0, once, (rank + 1, *targets, *blanks))[1:]
 
     on_gpu = functools.partial(compute, Device.CUDA, rank)

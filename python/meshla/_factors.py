@@ -131,7 +131,8 @@ class _Factor:
         assert rows
         assert cols
         size = f"n={rows.size}" if rows == cols else f"m={rows.size}, n={cols.size}"
-        return f"{type(self).__name__}({size}, dtype={dtype}, grid={site.grid.shape[0]}x{site.grid.shape[1]})"
+        p, q = site.grid.shape
+        return f"{type(self).__name__}({size}, dtype={dtype}, grid={p}x{q})"
 
 
 class _SquareFactor(_Factor):
@@ -148,7 +149,7 @@ class _SquareFactor(_Factor):
         return _operands.SlogdetResult(*results)
 
     def inv(self, *, overwrite: bool = False) -> jax.Array:
-        """A^-1. With `overwrite`, outside `jit`, it takes over the memory and deletes the factor."""
+        """A^-1. With `overwrite`, outside `jit`, it takes over and deletes the factor."""
         return self._inverse(overwrite, Result())
 
     def _inverse(self, overwrite: bool, result: Result) -> jax.Array:

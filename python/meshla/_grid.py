@@ -95,19 +95,19 @@ def is_concrete(x: object) -> bool:
     return isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
 
 
-def _names(entry: Any) -> Axes:
+def axis_names(entry: Any) -> Axes:
     if entry is None or entry is P.UNCONSTRAINED:
         return ()
     return tuple(entry) if isinstance(entry, tuple) else (entry,)
 
 
-def _axes_of_type(mesh: Mesh | AbstractMesh, wanted: AxisType) -> Axes:
+def axes_of_type(mesh: Mesh | AbstractMesh, wanted: AxisType) -> Axes:
     pairs = zip(mesh.axis_names, mesh.axis_types, strict=True)
     return tuple(name for name, kind in pairs if kind == wanted)
 
 
 def _from_spec(mesh: Mesh | AbstractMesh, spec: P) -> Grid:
-    entries = [_names(entry) for entry in spec]
+    entries = [axis_names(entry) for entry in spec]
     if any(entries[2:]):
         raise ValueError(
             f"sharding {spec} has more than the matrix's two dimensions; drop the rest."
@@ -142,10 +142,10 @@ def _inside_shard_map(mesh: AbstractMesh, sharding: NamedSharding | P | None) ->
     return _from_spec(mesh, sharding if isinstance(sharding, P) else sharding.spec)
 
 
-def _impose(grid: Grid) -> Grid:
+def use_auto_axes(grid: Grid) -> Grid:
     """A tracer does not show how Auto axes split it. Using all of them never gathers it."""
     assert grid.mesh is not None
-    free = tuple(a for a in _axes_of_type(grid.mesh, AxisType.Auto) if grid.mesh.shape[a] > 1)
+    free = tuple(a for a in axes_of_type(grid.mesh, AxisType.Auto) if grid.mesh.shape[a] > 1)
     if grid.rows:
         return Grid(grid.mesh, grid.rows, grid.cols + free)
     if grid.cols:
@@ -200,15 +200,15 @@ def find_grid(a: Operand, sharding: Sharding, *others: Operand) -> Grid:
         return Grid()
     if own is not None and is_concrete(a):
         return _from_spec(mesh, own.spec)
-    return _impose(_from_spec(mesh, own.spec if own is not None else P()))
+    return use_auto_axes(_from_spec(mesh, own.spec if own is not None else P()))
 
 
 def constrain(x: jax.Array, mesh: Mesh | AbstractMesh, spec: P) -> jax.Array:
     """Gives a traced array this sharding, by whichever means each axis's type calls for."""
 
     def only(wanted: AxisType) -> NamedSharding:
-        axes = _axes_of_type(mesh, wanted)
-        entries = (tuple(name for name in _names(entry) if name in axes) for entry in spec)
+        axes = axes_of_type(mesh, wanted)
+        entries = (tuple(name for name in axis_names(entry) if name in axes) for entry in spec)
         return NamedSharding(mesh, P(*(entry or None for entry in entries)))
 
     if AxisType.Explicit in mesh.axis_types:

@@ -15,7 +15,6 @@ from meshla._native import DTYPES
 from meshla._problem import Source
 
 Precision = str | lax.Precision | None
-Sharding = Any
 
 
 class SlogdetResult(NamedTuple):

@@ -36,7 +36,7 @@ def _split_batch(a: Operand, sharding: Any, *others: Operand) -> tuple[tuple[Axe
         return (), _grid.find_grid(a, sharding, *others)
 
     entries = [*(own.spec if spec is None and own else spec or ()), *[None] * a.ndim]
-    batch = tuple(map(_grid._names, entries[:count]))
+    batch = tuple(map(_grid.axis_names, entries[:count]))
     matrix = P(*entries[count : max(a.ndim, len(entries) - a.ndim)])
     given = NamedSharding(sharding.mesh, matrix) if isinstance(sharding, NamedSharding) else matrix
     inside = jax.sharding.get_abstract_mesh().manual_axes
@@ -44,11 +44,10 @@ def _split_batch(a: Operand, sharding: Any, *others: Operand) -> tuple[tuple[Axe
     if spec is not None or is_concrete(a) or grid.mesh is None:
         return batch, grid
     # A tracer does not show how Auto axes split it. Whole matrices need no messages.
-    types = zip(grid.mesh.axis_names, grid.mesh.axis_types, strict=True)
-    free = tuple(name for name, kind in types if kind == AxisType.Auto)
+    free = _grid.axes_of_type(grid.mesh, AxisType.Auto)
     if a.shape[0] % grid.count(batch[0] + free) == 0:
         return (batch[0] + free, *batch[1:]), grid
-    return batch, _grid._impose(grid)
+    return batch, _grid.use_auto_axes(grid)
 
 
 def find_site(a: Operand, sharding: Any, precision: _operands.Precision, *others: Operand) -> Site:

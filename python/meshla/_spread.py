@@ -225,8 +225,8 @@ def spread(
     arrays = [x[0] if isinstance(x, tuple) else x for x, _ in operands]
     extras = [x[1] if isinstance(x, tuple) else () for x, _ in operands]
     for i, (x, form) in enumerate(operands):
-        spread_out = isinstance(mesh, Mesh) and form.rows and not form.thin
-        if spread_out and isinstance(x, np.ndarray) and x.ndim == 2 and x.size:
+        on_host = isinstance(x, np.ndarray) and x.ndim == 2 and x.size
+        if on_host and isinstance(mesh, Mesh) and form.rows and not form.thin:
             arrays[i] = _scatter(x, form, mesh, site.grid.spec)
     job = Job(
         function, site, tuple(form for _, form in operands), tuple(results), tuple(options.items())

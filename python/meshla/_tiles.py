@@ -52,6 +52,13 @@ def general(team: Team, size: int) -> int:
     return 2048 if _is_one_gpu(team) else _balanced(team, size, 2048, 256)
 
 
+def depth(team: Team, size: int, dtype: np.dtype[Any]) -> int:
+    """Of a product's panels. One GPU that neither sends nor packs them takes the whole sum."""
+    packs = np.finfo(dtype).bits == 32 and not team.highest
+    whole = _is_one_gpu(team) and not packs and not team.forced_tile
+    return max(size, 1) if whole else general(team, size)
+
+
 def square(team: Team, n: int) -> int:
     """For Cholesky and LU. On one GPU a small matrix is one tile: each step's latency costs more
     than the fast update gains."""

@@ -1,8 +1,7 @@
 /* C += A B^H, moving panels of the two smaller matrices to the largest.
  *
  *   C stays:   C  += A_k B_k^H    for each tile column k of A and B
- *   A stays:   C_j += A B_j^H     for each tile row j of B, summed over the ranks that share A's
- * rows
+ *   A stays:   C_j += A B_j^H     for each tile row j of B, summed along the grid's rows
  *
  * and B stays by taking the adjoint of the whole equation. */
 #include "linalg/product.h"

@@ -71,7 +71,7 @@ def indices(a: Block) -> tuple[jax.Array, jax.Array]:
     return i[:, None], j[None, :]
 
 
-def keep(a: Block, wanted: jax.Array) -> Block:
+def keep(a: Block, wanted: jax.Array | bool) -> Block:
     return a.like(jnp.where(wanted, a.data, 0))
 
 

@@ -60,12 +60,12 @@ class Operation:
             return constrain(x, grid.mesh, P())
 
         def flat(*arrays: jax.Array) -> Block:
-            result = self.compute(*tree.unflatten(arrays), **options)
+            result = self.compute(*jax.tree.unflatten(tree, arrays), **options)
             return jax.tree.map(retype, result)
 
         program, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
         results = _primitive.bind(*leaves, call=_Call(self, tree, options, program, shapes))
-        return jax.tree.structure(shapes).unflatten(results)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def column_operation(compute: Callable[..., Block]) -> Operation:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import jax
 
@@ -17,10 +18,10 @@ def _oriented(a: Block, adjoint: bool) -> tuple[Dimension, Dimension]:
     return (a.cols, a.rows) if adjoint else (a.rows, a.cols)
 
 
-def _multiply(routine: Routine, n: Dimension, *factors: Block, **options: bool) -> Block:
+def _multiply(routine: Routine, n: Dimension, *factors: Block, **options: Any) -> Block:
     a, team = factors[0], factors[0].team
     m, k = _oriented(a, options["adjoint"])
-    tile, depth = _tiles.general(team, min(m.size, n.size)), _tiles.general(team, k.size)
+    tile, depth = _tiles.general(team, min(m.size, n.size)), _tiles.depth(team, k.size, a.dtype)
     read = tuple(x.data for x in factors)
     (data,) = run(
         routine, team, (m, n, k), tile, (), read, [a.result(m, n)], depth=depth, **options

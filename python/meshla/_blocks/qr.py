@@ -74,8 +74,8 @@ def _rotation(q: Block, r: Block, da: Block) -> tuple[Block, Block, Block]:
 
 def _refuse_complete() -> NoReturn:
     raise NotImplementedError(
-        "The extra columns of a tall matrix's complete Q have no derivative. Use mode='reduced', or "
-        "apply jax.lax.stop_gradient to the matrix."
+        "The extra columns of a tall matrix's complete Q have no derivative. Use mode='reduced', "
+        "or apply jax.lax.stop_gradient to the matrix."
     )
 
 

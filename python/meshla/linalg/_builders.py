@@ -17,8 +17,8 @@ from meshla import _grid, _operands, _sites
 from meshla._blocks import entries, products
 from meshla._blocks.block import Block
 from meshla._factors import on_columns
-from meshla._grid import Grid, Operand
-from meshla._operands import Precision, Sharding, as_matrix, as_operand
+from meshla._grid import Grid, Operand, Sharding
+from meshla._operands import Precision, as_matrix, as_operand
 from meshla._spread import Form, Result, spread, unpad
 
 _Entry = Callable[[jax.Array, jax.Array], ArrayLike]

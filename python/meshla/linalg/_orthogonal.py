@@ -14,8 +14,8 @@ from meshla._blocks import entries, least_squares, products
 from meshla._blocks import qr as _qr
 from meshla._blocks.block import Block, spoil
 from meshla._factors import QRFactor, on_columns
-from meshla._grid import Operand
-from meshla._operands import Precision, QRResult, Sharding, as_matrix
+from meshla._grid import Operand, Sharding
+from meshla._operands import Precision, QRResult, as_matrix
 from meshla._problem import Dimension
 from meshla._spread import Form, Result, Site, spread
 

@@ -14,8 +14,8 @@ from meshla._blocks import lu as _lu
 from meshla._blocks import products, refine
 from meshla._blocks.block import Block
 from meshla._factors import CholeskyFactor, LUFactor, on_columns, transposed
-from meshla._grid import Operand
-from meshla._operands import Precision, Sharding, SlogdetResult, as_matrix, as_operand
+from meshla._grid import Operand, Sharding
+from meshla._operands import Precision, SlogdetResult, as_matrix, as_operand
 from meshla._problem import Source
 from meshla._spread import Form, Result, Site, spread
 
@@ -83,9 +83,8 @@ def solve(
             "operands; JAX needs jax.config.update('jax_enable_x64', True) for those types."
         )
     result = _sites.like_sides(site, sides, sides_form, same_batch)
-    return spread(_solve_refined, site, [(matrix, form), (sides, sides_form)], [result], **options)[
-        0
-    ]
+    operands = [(matrix, form), (sides, sides_form)]
+    return spread(_solve_refined, site, operands, [result], **options)[0]
 
 
 def cho_factor(

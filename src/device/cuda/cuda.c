@@ -61,6 +61,7 @@ static bool load_kernels(cuda_device *cuda, mla_error *error) {
   const bool portable = getenv("MESHLA_PRIVATE_PORTABLE_KERNEL") != NULL;
   mla_entrywise_load();
   mla_leaf_load();
+  mla_normalize_load();
   mla_split_load();
   cuda->updater = mla_update_load(portable);
   return check(error, cudaGetLastError());
@@ -271,7 +272,11 @@ static void lu(mla_device *device, mla_view a, int64_t *pivots) {
 }
 
 static void qr(mla_device *device, mla_view a, void *tau) {
+  int *exponents = (int *)((char *)tau + a.cols * mla_type_bytes(a.type));
+  mla_launch_normalize(device->stream, a, exponents);
   mla_vendor_factor(solver(device), MLA_QR, a, tau, ((cuda_device *)device)->tile_info);
+  mla_launch_restore_upper(device->stream, a, exponents);
+  check_launch(device);
 }
 
 static void check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
