@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV := build/venv
 BIN := $(CURDIR)/$(VENV)/bin
+WORKERS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
+PYTEST := -m pytest -n $(WORKERS) --dist loadgroup
 PIP_FLAGS := --quiet --disable-pip-version-check
 
 C_FILES := $(shell find include src tests examples benchmarks -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
@@ -14,7 +16,7 @@ demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/gaussian_process.py build/co2.png
 
 test: $(VENV)/test.stamp
-	PATH="$(BIN):$$PATH" JAX_PLATFORMS=cpu $(BIN)/python -m pytest $(PYTEST_FLAGS)
+	PATH="$(BIN):$$PATH" JAX_PLATFORMS=cpu $(BIN)/python $(PYTEST) $(PYTEST_FLAGS)
 
 # Needs micromamba, and for its Slurm tests root and Slurm's daemons.
 LAUNCHERS := $(addprefix build/launchers/,openmpi mpich impi-rt torch)
@@ -31,7 +33,7 @@ build/launchers/%: | $(VENV)/pyvenv.cfg
 test-gpu:
 	$(PYTHON) -m pip install $(PIP_FLAGS) --no-build-isolation --no-deps --upgrade \
 		--target build/gpu -C build-dir=build/gpu-objects -C cmake.define.MESHLA_CUDA=ON .
-	PYTHONPATH="$(CURDIR)/build/gpu" JAX_PLATFORMS=cuda $(PYTHON) -m pytest -m "not slow" $(PYTEST_FLAGS)
+	PYTHONPATH="$(CURDIR)/build/gpu" JAX_PLATFORMS=cuda $(PYTHON) $(PYTEST) -m "not slow" $(PYTEST_FLAGS)
 
 lint: $(VENV)/lint.stamp
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)

@@ -10,6 +10,10 @@ os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
 os.environ.setdefault("NCCL_IB_DISABLE", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MESHLA_TIMEOUT", "120")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+if os.environ.get("JAX_PLATFORMS") == "cpu":
+    # The matrices are small, so most of the time would go to LLVM.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import jax
 import meshla

@@ -77,9 +77,12 @@ TAKING_TURNS = jax.default_backend() == "gpu" and jax.process_count() > 1
 TILE = 37 if TAKING_TURNS else 11
 
 
-def affordable(kinds, all_needed=False):
-    """Messages do not depend on the kind of matrix, so where they are dear one kind will do."""
-    return (kinds if all_needed or not TAKING_TURNS else {"random": kinds["random"]}).items()
+def affordable(kinds, name, dtype):
+    """Where messages are dear, the types share out the kinds on one grid, and the rest get one."""
+    if not TAKING_TURNS:
+        return kinds.items()
+    share = list(kinds.items())[DTYPES.index(dtype) :: len(DTYPES)]
+    return share if name == "2x2" else [("random", kinds["random"])]
 
 
 def among(*names):

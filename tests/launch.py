@@ -14,6 +14,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 MPIS = ["openmpi", "mpich"]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--color=no", "-p", "no:cacheprovider"]
+# Such jobs would only slow each other down, so one worker runs them in turn.
+SHARES_A_GPU = pytest.mark.xdist_group("ranks_on_one_gpu")
 
 _OPTIONS = {
     "openmpi": (

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import pytest
-from launch import ROOT, all_pass, build_example, mpirun, run, succeed
+from launch import ROOT, SHARES_A_GPU, all_pass, build_example, mpirun, run, succeed
 
 pytestmark = [
     pytest.mark.one_process,
+    SHARES_A_GPU,
     pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU"),
 ]
 

@@ -31,7 +31,7 @@ def _small_tiles(tile):
 @pytest.mark.parametrize(("name", "dtype"), table(["1x1", "2x2"]))
 def test_lapack_kinds(name, dtype):
     layout, n = LAYOUTS[name], 120
-    for kind, a in affordable(general_kinds((n, n), dtype)):
+    for kind, a in affordable(general_kinds((n, n), dtype), name, dtype):
         factor = linalg.lu_factor(layout.put(a))
         assert factor.info == 0, kind
         assert inverse_ratio(a, fetch(factor.inv())) < LIMIT, kind

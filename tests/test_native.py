@@ -13,7 +13,7 @@ import pytest
 from launch import MPIS, ROOT, find, mpirun, skip_outside_ci, succeed
 from scipy.linalg import cython_lapack
 
-pytestmark = pytest.mark.one_process
+pytestmark = [pytest.mark.one_process, pytest.mark.xdist_group("builds")]
 COMPILER = os.environ.get("CC", "cc")
 LIBRARY = Path(meshla.__file__).with_name("libmeshla.so")
 

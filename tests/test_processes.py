@@ -5,7 +5,7 @@ import sys
 
 import jax
 import pytest
-from launch import MPIS, PYTEST, all_pass, find, mpirun, run, succeed
+from launch import MPIS, PYTEST, SHARES_A_GPU, all_pass, find, mpirun, run, succeed
 
 pytestmark = pytest.mark.one_process
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="MPI carries CPU arrays")
@@ -13,14 +13,31 @@ on_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU"
 
 TABLE = "tests/test_table.py"
 PROGRAMS = ["tests/test_interface.py::test_independent_solves_in_one_program"]
+OTHER_ROUTINES = [
+    "tests/test_lu.py::test_lapack_kinds",
+    "tests/test_qr.py::test_lapack_kinds",
+    "tests/test_products.py::test_every_grid",
+    "tests/test_derivatives.py::test_gaussian_process",
+]
 
 
 @on_cpu
 @pytest.mark.slow
-@pytest.mark.parametrize("mpi", MPIS)
-def test_table_over_mpi(mpi):
-    selection = "2x2 or rows or independent"
-    all_pass(mpi, 4, TABLE, *PROGRAMS, "-k", selection, TEST_CPU_DEVICES="1")
+@pytest.mark.parametrize(
+    ("mpi", "selection"),
+    [("openmpi", "2x2 or rows"), ("mpich", "lapack_kinds and (2x2 or rows) or bad_matrices")],
+)
+def test_table_over_mpi(mpi, selection):
+    all_pass(mpi, 4, TABLE, *PROGRAMS, "-k", f"{selection} or independent", TEST_CPU_DEVICES="1")
+
+
+@on_cpu
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mpi", "selection"), [("openmpi", "2x2-complex128 or rows"), ("mpich", "2x2-float32")]
+)
+def test_other_routines_over_mpi(mpi, selection):
+    all_pass(mpi, 4, *OTHER_ROUTINES, "-k", selection, TEST_CPU_DEVICES="1")
 
 
 @on_cpu
@@ -55,14 +72,23 @@ def test_lent_communicators(mpi, ranks, tmp_path):
 
 
 @on_gpu
+@SHARES_A_GPU
 @pytest.mark.parametrize("communicator", ["auto", "own"])
 def test_table_over_nccl(communicator):
     all_pass("openmpi", 4, TABLE, *PROGRAMS, MESHLA_NCCL=communicator)
 
 
 @on_gpu
+@SHARES_A_GPU
+def test_other_routines_over_nccl():
+    all_pass("openmpi", 4, *OTHER_ROUTINES, "-k", "2x2 or rows")
+
+
+@on_gpu
 def test_portable_kernel():
-    succeed(*PYTEST, "-x", TABLE, "-k", "float32 or complex64", MESHLA_PRIVATE_PORTABLE_KERNEL="1")
+    tests = TABLE, "tests/test_products.py::test_ranges_that_float16_lacks"
+    selection = "-k", "float32 or complex64"
+    succeed(*PYTEST, "-x", *tests, *selection, MESHLA_PRIVATE_PORTABLE_KERNEL="1")
 
 
 @on_cpu

@@ -1,5 +1,6 @@
 """Products and builders."""
 
+import functools
 import itertools
 
 import jax
@@ -65,6 +66,15 @@ def test_vectors():
         (linalg.matmul(x, x, adjoint_b=True), x @ x.conj()),
     ]:
         np.testing.assert_allclose(fetch(found), expected, atol=1e-12)
+
+
+def test_a_chain_of_products_reuses_memory(tile):
+    tile(128)
+    n = 8192
+    a = jax.ShapeDtypeStruct((n, n), np.float32, sharding=MAIN.sharding)
+    chain = jax.jit(lambda a: functools.reduce(linalg.matmul, [a] * 7).sum())
+    shard = 4 * n * n / MAIN.mesh.size
+    assert chain.lower(a).compile().memory_analysis().temp_size_in_bytes < 2.5 * shard
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])

@@ -27,7 +27,7 @@ def test_lapack_kinds(name, dtype):
     shape = (240, 48) if dtype in ("float32", "complex128") else (96, 72)
     kinds = general_kinds(shape, dtype)
     kinds["zero columns"] = kinds["random"] * (np.arange(shape[1]) % 12 != 0)
-    for kind, a in affordable(kinds):
+    for kind, a in affordable(kinds, name, dtype):
         q, r = map(fetch, linalg.qr(LAYOUTS[name].put(a)))
         assert not np.tril(r, -1).any(), kind
         assert product_ratio(a, q, r) < LIMIT, kind

@@ -1,6 +1,5 @@
 """LAPACK's matrix kinds and ratios, over types, grids and sizes."""
 
-import jax
 import numpy as np
 import pytest
 from grids import LAYOUTS, MAIN, TILE, affordable, among, fetch, table
@@ -25,7 +24,7 @@ BASIC = among("1x1", "2x2", "2x3")
 def test_lapack_kinds(name, dtype, tile):
     tile(TILE)
     layout, n = LAYOUTS[name], 120
-    for kind, a in affordable(definite_kinds(n, dtype), name == "2x2"):
+    for kind, a in affordable(definite_kinds(n, dtype), name, dtype):
         sharded = layout.put(a)
         lower = fetch(linalg.cholesky(sharded))
         assert not np.triu(lower, 1).any(), kind
