@@ -26,7 +26,9 @@ def _noise(i: jax.Array, j: jax.Array) -> jax.Array:
 
 
 def entries(kind: str, n: int, dtype: Any, i: jax.Array, j: jax.Array) -> jax.Array:
-    """Entries (i, j) of a positive-definite matrix; before any scaling its diagonal is 1."""
+    """Entries (i, j). KINDS are positive definite, with a unit diagonal before any scaling."""
+    if kind == "general":
+        return (_noise(i, j) - 0.5).astype(dtype)
     if kind.startswith("scaled"):
         base = entries("random" if "random" in kind else "squared-exponential", n, dtype, i, j)
         left, right = (jnp.exp2(40 * _noise(k, jnp.uint32(99)) - 20) for k in (i, j))

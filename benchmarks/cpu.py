@@ -1,8 +1,8 @@
-"""meshla beside ScaLAPACK on two CPU ranks: python benchmarks/cpu.py [n]
+"""meshla beside ScaLAPACK on two CPU ranks: python benchmarks/cpu.py [cholesky] [lu] [qr]
 
-Needs Open MPI and ScaLAPACK (Debian: libscalapack-openmpi-dev and libopenblas-dev). Like pdposv,
+Needs Open MPI and ScaLAPACK (Debian: libscalapack-openmpi-dev and libopenblas-dev). Like ScaLAPACK,
 meshla works in place, and building the matrix is not timed. Each figure is the best of three runs,
-and pdposv is timed anew before each of meshla's, since a shared machine's speed drifts.
+and ScaLAPACK is timed anew before each of meshla's, since a shared machine's speed drifts.
 """
 
 from __future__ import annotations
@@ -13,7 +13,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import meshla
@@ -21,6 +23,7 @@ import numpy as np
 from common import KINDS, build, header, matrix, residual, row
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from meshla import linalg
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
@@ -28,24 +31,42 @@ jax.config.update("jax_platforms", "cpu")
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--mca", "btl", "self,vader"]
 MPIRUN += ["--mca", "oob_tcp_if_include", "lo", "-n", "2"]
 SPECS = {"2 x 1": P("x", None), "1 x 2": P(None, "x")}
+N, RUNS = 8192, 3
 
 
-def time_meshla(kind: str, n: int, grid: str) -> None:
-    """Runs in a process of its own, or in two under mpirun."""
+class Job(NamedTuple):
+    factor: Callable[..., Any]
+    kinds: tuple[str, ...]
+    # ScaLAPACK's settings to choose from.
+    routines: tuple[str, ...]
+    blocks: tuple[int, ...]
+
+
+JOBS = {
+    "cholesky": Job(linalg.cho_factor, KINDS[:2], ("pdposv L", "pdposv U"), (128, 256, 384, 512)),
+    "lu": Job(linalg.lu_factor, ("general",), ("pdgesv",), (32, 64, 128, 192, 256)),
+    "qr": Job(linalg.qr_factor, ("general",), ("pdgeqrf",), (32, 48, 64, 128)),
+}
+
+
+def time_meshla(name: str, kind: str, grid: str) -> None:
+    """Runs in a process of its own, or in two under mpirun. Like pdgeqrf, QR only factors."""
     jax.config.update("jax_num_cpu_devices", 1 if "OMPI_COMM_WORLD_RANK" in os.environ else 2)
     meshla.init()
     sharding = NamedSharding(Mesh(np.array(jax.devices()), ("x",)), SPECS[grid])
-    make = jax.jit(lambda: build(kind, n, "float64"), out_shardings=sharding)
-    b, times = np.ones(n), []
-    for _ in range(4):
+    make = jax.jit(lambda: build(kind, N, "float64"), out_shardings=sharding)
+    b, times = np.ones(N), []
+    for _ in range(RUNS):
         a = make().block_until_ready()
         start = time.perf_counter()
-        factor = meshla.linalg.cho_factor(a, overwrite_a=True)
-        x = factor.solve(b).block_until_ready()
+        factor = JOBS[name].factor(a, overwrite_a=True)
+        x = jax.block_until_ready(factor if name == "qr" else factor.solve(b))
         times.append(time.perf_counter() - start)
-        del factor
+    if name == "qr":
+        x = linalg.solve_triangular(factor.r(), factor.apply_q(b, adjoint=True))
+    x = np.asarray(jax.jit(lambda x: x, out_shardings=NamedSharding(sharding.mesh, P()))(x))
     if jax.process_index() == 0:
-        print(min(times[1:]), float(residual(kind, np.asarray(x), b)))
+        print(min(times), float(residual(kind, x, b)))
 
 
 def figures(*command: object, **variables: str) -> list[float]:
@@ -53,36 +74,36 @@ def figures(*command: object, **variables: str) -> list[float]:
     return [float(word) for word in output.splitlines()[-1].split()]
 
 
-def compare(folder: Path, n: int) -> None:
-    program, data = folder / "scalapack", folder / "matrix"
-    source = Path(__file__).with_name("scalapack.c")
-    libraries = ["-lscalapack-openmpi", "-lopenblas", "-lm"]
-    subprocess.run(["mpicc.openmpi", "-O2", source, "-o", program, *libraries], check=True)
+def compare(name: str, program: Path) -> None:
+    job, data, best = JOBS[name], program.with_name("matrix"), None
 
-    def pdposv(setting: tuple[int, int, str]) -> float:
-        return figures(*MPIRUN, program, data, n, *setting, OPENBLAS_NUM_THREADS="1")[0]
+    def scalapack(setting: tuple[str, int, int], runs: int = 1) -> float:
+        return figures(*MPIRUN, program, data, N, runs, *setting, OPENBLAS_NUM_THREADS="1")[0]
 
-    best = None
-    for kind in KINDS[:2]:
-        np.asarray(matrix(kind, n, "float64")).tofile(data)
-        best = best or min(itertools.product((64, 128, 256, 384), (1, 2), "LU"), key=pdposv)
-        block, rows, triangle = best
-        setting = f"{rows} x {2 // rows}, block {block}, {triangle}"
-        for (name, launcher), grid in itertools.product([("threads", []), ("MPI", MPIRUN)], SPECS):
-            theirs = pdposv(best)
-            mine, error = figures(*launcher, sys.executable, __file__, kind, n, grid)
+    for kind in job.kinds:
+        np.asarray(matrix(kind, N, "float64").T).tofile(data)
+        best = best or min(itertools.product(job.routines, job.blocks, (1, 2)), key=scalapack)
+        routine, block, rows = best
+        setting = f"{routine}, {rows} x {2 // rows}, block {block}"
+        for (way, launcher), grid in itertools.product([("threads", []), ("MPI", MPIRUN)], SPECS):
+            theirs = scalapack(best, RUNS)
+            mine, error = figures(*launcher, sys.executable, __file__, "--time", name, kind, grid)
             times = f"{theirs:.2f}", f"{mine:.2f}", f"{theirs / mine:.2f}"
-            row(kind, setting, f"{name}, {grid}", *times, f"{error:.1e}")
+            row(kind, setting, f"{way}, {grid}", *times, f"{error:.1e}")
 
 
-def main(n: int) -> None:
-    header("matrix", "pdposv's best", "meshla", "pdposv, s", "meshla, s", "ratio", "residual")
+def main(names: list[str]) -> None:
+    header("matrix", "ScaLAPACK's best", "meshla", "ScaLAPACK, s", "meshla, s", "ratio", "residual")
     with tempfile.TemporaryDirectory() as folder:
-        compare(Path(folder), n)
+        program, source = Path(folder, "scalapack"), Path(__file__).with_name("scalapack.c")
+        libraries = ["-lscalapack-openmpi", "-lopenblas", "-lm"]
+        subprocess.run(["mpicc.openmpi", "-O2", source, "-o", program, *libraries], check=True)
+        for name in names or JOBS:
+            compare(name, program)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 4:
-        time_meshla(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    if sys.argv[1:2] == ["--time"]:
+        time_meshla(*sys.argv[2:])
     else:
-        main(int(sys.argv[1]) if len(sys.argv) > 1 else 8192)
+        main(sys.argv[1:])

@@ -1,4 +1,4 @@
-"""Peak memory of an in-place solve on four CPU devices: python benchmarks/memory.py [n]
+"""Peak memory of whole jobs on four CPU devices: python benchmarks/memory.py
 
 Each figure is the growth of a fresh process's peak resident size, in units of the whole matrix,
 and so in shards a device.
@@ -6,14 +6,18 @@ and so in shards a device.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import resource
 import subprocess
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.scipy.linalg
 import numpy as np
-from common import build, header, row
+from common import build, header, likelihood, observations, row, stock_likelihood
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from meshla import linalg
@@ -24,31 +28,48 @@ jax.config.update("jax_num_cpu_devices", 4)
 GRIDS = {"2 x 2": P("x", "y"), "4 x 1": P(("x", "y"), None)}
 
 
-def peak(solver: str, n: int, grid: str) -> float:
-    sharding = NamedSharding(Mesh(np.array(jax.devices()).reshape(2, 2), ("x", "y")), GRIDS[grid])
-
+def solve(n: int, stock: bool, grid: NamedSharding) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     def job(b: jax.Array) -> jax.Array:
-        a = jax.lax.with_sharding_constraint(build("random", n, "float32"), sharding)
-        if solver == "meshla":
-            return linalg.solve(a, b, assume_a="pos", sharding=sharding)
-        return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(a, lower=True), b)
+        a = jax.lax.with_sharding_constraint(build("random", n, "float32"), grid)
+        if stock:
+            return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(a, lower=True), b)
+        return linalg.solve(a, b, assume_a="pos", sharding=grid)
 
-    b = np.ones(n, np.float32)
-    compiled = jax.jit(job).lower(b).compile()
+    return job, (np.ones(n, np.float32),)
+
+
+def gradient(
+    n: int, stock: bool, grid: NamedSharding
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    job = functools.partial(stock_likelihood if stock else likelihood, grid=grid)
+    return jax.grad(job), observations(n)
+
+
+JOBS = {"build and solve": (solve, 16384), "likelihood's gradient": (gradient, 8192)}
+
+
+def peak(name: str, solver: str, grid: str) -> float:
+    sharding = NamedSharding(Mesh(np.array(jax.devices()).reshape(2, 2), ("x", "y")), GRIDS[grid])
+    make, n = JOBS[name]
+    job, operands = make(n, solver == "stock", sharding)
+    compiled = jax.jit(job).lower(*operands).compile()
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    assert np.isfinite(compiled(b)).all()
+    assert np.isfinite(compiled(*operands)).all()
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / (4 * n * n)
 
 
-def main(n: int) -> None:
-    header("n", "grid", "stock JAX, shards", "meshla, shards")
-    for grid in GRIDS:
-        commands = ([sys.executable, __file__, name, str(n), grid] for name in ("stock", "meshla"))
-        row(n, grid, *(subprocess.check_output(command, text=True).strip() for command in commands))
+def main() -> None:
+    header("job", "n", "grid", "stock JAX, shards", "meshla, shards")
+    for name, grid in itertools.product(JOBS, GRIDS):
+        commands = (
+            [sys.executable, __file__, name, solver, grid] for solver in ("stock", "meshla")
+        )
+        peaks = (subprocess.check_output(command, text=True).strip() for command in commands)
+        row(name, JOBS[name][1], grid, *peaks)
 
 
 if __name__ == "__main__":
     if len(sys.argv) == 4:
-        print(f"{peak(sys.argv[1], int(sys.argv[2]), sys.argv[3]):.2f}")
+        print(f"{peak(*sys.argv[1:]):.2f}")
     else:
-        main(int(sys.argv[1]) if len(sys.argv) > 1 else 16384)
+        main()

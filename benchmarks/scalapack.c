@@ -1,19 +1,33 @@
-/* Times ScaLAPACK's pdposv on a float64 matrix from a file, and prints the best of three runs.
- * Arguments: FILE N BLOCK GRID_ROWS TRIANGLE. cpu.py builds and runs it. */
+/* Times a ScaLAPACK routine on a column-major float64 matrix from a file, and prints its best run.
+ * Arguments: FILE N RUNS ROUTINE BLOCK GRID_ROWS. cpu.py builds and runs it. */
 #include <fcntl.h>
 #include <math.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+
+typedef const int *integer;
 
 void Cblacs_get(int, int, int *);
 void Cblacs_gridinit(int *, const char *, int, int);
-int numroc_(const int *, const int *, const int *, const int *, const int *);
-void descinit_(int *, const int *, const int *, const int *, const int *, const int *, const int *,
-               const int *, const int *, int *);
-void pdposv_(const char *, const int *, const int *, double *, const int *, const int *,
-             const int *, double *, const int *, const int *, const int *, int *, size_t);
+int numroc_(integer, integer, integer, integer, integer);
+void descinit_(int *, integer, integer, integer, integer, integer, integer, integer, integer,
+               int *);
+void pdposv_(const char *, integer, integer, double *, integer, integer, integer, double *, integer,
+             integer, integer, int *, size_t);
+void pdgesv_(integer, integer, double *, integer, integer, integer, int *, double *, integer,
+             integer, integer, int *);
+void pdgeqrf_(integer, integer, double *, integer, integer, integer, double *, double *, integer,
+              int *);
+
+static const int zero = 0, one = 1;
+
+typedef struct linear_system {
+  int n, a_descriptor[9], b_descriptor[9], work_size;
+  double *a, *b, *work;
+} linear_system;
 
 static int number(const char *text) {
   return (int)strtol(text, NULL, 10);
@@ -23,43 +37,61 @@ static long global_index(long local, int block, int place, int places) {
   return (local / block * places + place) * block + local % block;
 }
 
+/* "pdposv L", "pdposv U", "pdgesv" or "pdgeqrf". */
+static int call(const char *routine, const linear_system *s) {
+  int info = 0;
+  if (strcmp(routine, "pdgesv") == 0)
+    pdgesv_(&s->n, &one, s->a, &one, &one, s->a_descriptor, (int *)s->work, s->b, &one, &one,
+            s->b_descriptor, &info);
+  else if (strcmp(routine, "pdgeqrf") == 0)
+    pdgeqrf_(&s->n, &s->n, s->a, &one, &one, s->a_descriptor, s->b, s->work, &s->work_size, &info);
+  else
+    pdposv_(routine + strlen(routine) - 1, &s->n, &one, s->a, &one, &one, s->a_descriptor, s->b,
+            &one, &one, s->b_descriptor, &info, 1);
+  return info;
+}
+
 int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
-  int rank = 0, size = 0, context = 0, info = 0, a_descriptor[9], b_descriptor[9];
+  int rank = 0, size = 0, context = 0, info = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  const int file = argc == 6 ? open(argv[1], O_RDONLY) : -1;
+  const int file = argc == 7 ? open(argv[1], O_RDONLY) : -1;
   if (file < 0)
     return MPI_Abort(MPI_COMM_WORLD, 2);
-  const int n = number(argv[2]), block = number(argv[3]), p = number(argv[4]), q = size / p;
-  const int row = rank / q, col = rank % q, zero = 0, one = 1;
+  const int n = number(argv[2]), block = number(argv[5]), p = number(argv[6]), q = size / p;
+  const int row = rank / q, col = rank % q;
   const double *whole = mmap(NULL, sizeof(double) * n * n, PROT_READ, MAP_SHARED, file, 0);
 
   Cblacs_get(0, 0, &context);
   Cblacs_gridinit(&context, "R", p, q);
-  const int rows = numroc_(&n, &block, &row, &zero, &p),
-            cols = numroc_(&n, &block, &col, &zero, &q);
-  descinit_(a_descriptor, &n, &n, &block, &block, &zero, &zero, &context, &rows, &info);
-  descinit_(b_descriptor, &n, &one, &block, &block, &zero, &zero, &context, &rows, &info);
-  double *a = malloc(sizeof(double) * rows * (cols + 1L)), *b = a + (long)rows * cols, t[3] = {0};
+  const int rows = numroc_(&n, &block, &row, &zero, &p);
+  const int cols = numroc_(&n, &block, &col, &zero, &q);
+  linear_system s = {.n = n, .work_size = block * (rows + cols + block)};
+  descinit_(s.a_descriptor, &n, &n, &block, &block, &zero, &zero, &context, &rows, &info);
+  descinit_(s.b_descriptor, &n, &one, &block, &block, &zero, &zero, &context, &rows, &info);
+  s.a = malloc(sizeof(double) * ((long)rows * cols + n + s.work_size));
+  s.b = s.a + (long)rows * cols;
+  s.work = s.b + n;
 
-  for (int run = 0; run < 3 && info == 0; run++) {
+  double best = INFINITY;
+  for (int run = 0; run < number(argv[3]) && info == 0; run++) {
     for (long i = 0; i < rows; i++)
-      b[i] = 1;
+      s.b[i] = 1;
     for (long j = 0; j < cols; j++) {
       for (long i = 0; i < rows; i++)
-        a[i + j * rows] =
+        s.a[i + j * rows] =
             whole[global_index(i, block, row, p) + global_index(j, block, col, q) * n];
     }
     MPI_Barrier(MPI_COMM_WORLD);
     const double start = MPI_Wtime();
-    pdposv_(argv[5], &n, &one, a, &one, &one, a_descriptor, b, &one, &one, b_descriptor, &info, 1);
+    info = call(argv[4], &s);
     MPI_Barrier(MPI_COMM_WORLD);
-    t[run] = MPI_Wtime() - start;
+    best = fmin(best, MPI_Wtime() - start);
   }
   if (rank == 0)
-    printf("%f\n", fmin(t[0], fmin(t[1], t[2])));
-  free(a);
+    printf("%f\n", best);
+  free(s.a);
   MPI_Finalize();
   return info != 0;
 }
