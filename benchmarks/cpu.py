@@ -45,7 +45,7 @@ class Job(NamedTuple):
 JOBS = {
     "cholesky": Job(linalg.cho_factor, KINDS[:2], ("pdposv L", "pdposv U"), (128, 256, 384, 512)),
     "lu": Job(linalg.lu_factor, ("general",), ("pdgesv",), (32, 64, 128, 192, 256)),
-    "qr": Job(linalg.qr_factor, ("general",), ("pdgeqrf",), (32, 48, 64, 128)),
+    "qr": Job(linalg.qr_factor, ("general",), ("pdgeqrf",), (64, 96, 128, 192, 256)),
 }
 
 

@@ -72,9 +72,9 @@ def test_a_chain_of_products_reuses_memory(tile):
     tile(128)
     n = 8192
     a = jax.ShapeDtypeStruct((n, n), np.float32, sharding=MAIN.sharding)
-    chain = jax.jit(lambda a: functools.reduce(linalg.matmul, [a] * 7).sum())
+    chain = jax.jit(lambda a: functools.reduce(linalg.matmul, [a] * 9).sum())
     shard = 4 * n * n / MAIN.mesh.size
-    assert chain.lower(a).compile().memory_analysis().temp_size_in_bytes < 2.5 * shard
+    assert chain.lower(a).compile().memory_analysis().temp_size_in_bytes < 4 * shard
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])

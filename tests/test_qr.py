@@ -47,10 +47,12 @@ def test_factors_are_lapacks(name, shape):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_tiles_wider_than_a_kernel_block(dtype, tile):
     tile(300)
-    a = with_singular_values((1500, 1104), dtype, 1e3)
-    q, r = map(fetch, linalg.qr(MAIN.put(a)))
-    assert product_ratio(a, q, r) < LIMIT / 100
-    assert orthogonality_ratio(q) < LIMIT / 10
+    plain = with_singular_values((1500, 1104), dtype, 1e3)
+    # The squares of the second's entries overflow.
+    for a in [plain, plain * np.finfo(dtype).max ** np.float32(0.75)]:
+        q, r = map(fetch, linalg.qr(MAIN.put(a)))
+        assert product_ratio(a, q, r) < LIMIT / 100
+        assert orthogonality_ratio(q) < LIMIT / 10
 
 
 @pytest.mark.parametrize("name", among("2x2", "4x2-explicit", "8x1") or ["1x1"])
@@ -105,6 +107,16 @@ def test_least_squares(name, shape, dtype):
         assert rank < min(shape)
         assert np.isnan(fetch(x)).all()
         assert np.isnan(fetch(residuals)).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_entries_that_are_not_finite_show(dtype):
+    good, b = with_singular_values((96, 48), dtype), random(96, dtype)
+    for i, j, value in [(0, 0, np.nan), (3, 47, np.nan), (95, 3, np.inf), (slice(None), 7, np.nan)]:
+        a = good.copy()
+        a[i, j] = value
+        assert not np.isfinite(fetch(linalg.qr(MAIN.put(a), "r"))[:, j]).all()
+        assert np.isnan(fetch(linalg.lstsq(MAIN.put(a), b)[0])).all()
 
 
 def test_deficiency_that_the_diagonal_hides():

@@ -53,8 +53,7 @@ typedef struct mla_device_ops {
   /* Factors the lower triangle, and adds its diagonal or its first bad pivot to the verdict. */
   void (*cholesky)(mla_device *device, mla_view a, void *scratch, mla_pivot_place place,
                    mla_verdict *verdict);
-  /* LAPACK's getrf and geqrf, on a column-major view. Their vectors are in device memory, and
-   * `tau` is followed by as much room again. */
+  /* LAPACK's getrf and geqrf, on a column-major view. Their vectors are in device memory. */
   void (*lu)(mla_device *device, mla_view a, int64_t *pivots);
   void (*qr)(mla_device *device, mla_view a, void *tau);
   /* A NaN or infinity at (row + i, col + j) of the whole matrix fails the larger of the two. */

@@ -30,7 +30,7 @@ mla_reflector_buffers mla_take_reflector_buffers(mla_workspace *workspace, meshl
   const int64_t width = panel_width(rows, cols);
   mla_reflector_buffers b = {0};
   b.stack = mla_take_stack(workspace, rows->comm, type, stack_rows(rows, cols), width);
-  b.tau = mla_take_entries(workspace, type, 2 * width);
+  b.tau = mla_take_entries(workspace, type, width);
   for (int i = 0; i < 3 + reduces_first(rows, cols); i++)
     b.small[i] = mla_take_entries(workspace, type, width * width);
   if (reduces_first(rows, cols))

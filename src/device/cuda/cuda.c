@@ -9,6 +9,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+/* Device memory for what is found out about one panel. */
+typedef struct panel_notes {
+  mla_verdict verdict;
+  double log_determinant;
+  int info;
+} panel_notes;
+
 typedef struct cuda_device {
   mla_device base;
   struct cuda_device *next_idle;
@@ -17,7 +24,7 @@ typedef struct cuda_device {
   cudaEvent_t events[MLA_LANE_COUNT];
   mla_vendor vendors[MLA_LANE_COUNT];
   mla_updater updater;
-  int *tile_info;
+  panel_notes *notes;
 } cuda_device;
 
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -43,7 +50,7 @@ static void destroy(cuda_device *cuda) {
       cudaStreamDestroy(cuda->streams[lane]);
   }
   cudaFree(cuda->base.notepad);
-  cudaFree(cuda->tile_info);
+  cudaFree(cuda->notes);
   cudaGetLastError();
   free(cuda);
 }
@@ -61,7 +68,6 @@ static bool load_kernels(cuda_device *cuda, mla_error *error) {
   const bool portable = getenv("MESHLA_PRIVATE_PORTABLE_KERNEL") != NULL;
   mla_entrywise_load();
   mla_leaf_load();
-  mla_normalize_load();
   mla_split_load();
   cuda->updater = mla_update_load(portable);
   return check(error, cudaGetLastError());
@@ -79,7 +85,8 @@ static cuda_device *create(int ordinal, mla_error *error) {
       create_lane(cuda, MLA_FOREGROUND, highest, error) &&
       create_lane(cuda, MLA_BACKGROUND, lowest, error) &&
       check(error, cudaMalloc(&cuda->base.notepad, MLA_NOTEPAD_BYTES)) &&
-      check(error, cudaMalloc((void **)&cuda->tile_info, sizeof(int))) && load_kernels(cuda, error))
+      check(error, cudaMalloc((void **)&cuda->notes, sizeof(panel_notes))) &&
+      load_kernels(cuda, error))
     return cuda;
   destroy(cuda);
   return NULL;
@@ -261,22 +268,28 @@ static void cholesky(mla_device *device, mla_view a, void *scratch, mla_pivot_pl
   cuda_device *cuda = (cuda_device *)device;
   const mla_view l = mla_dense(scratch, a.type, a.rows, a.cols, false);
   mla_launch_combine(device->stream, 1, a, 0, l, MLA_LOWER);
-  mla_vendor_factor(solver(device), MLA_CHOLESKY, l, NULL, cuda->tile_info);
+  mla_vendor_factor(solver(device), MLA_CHOLESKY, l, NULL, &cuda->notes->info);
   mla_launch_combine(device->stream, 1, l, 0, a, MLA_LOWER);
-  mla_launch_check_pivots(device->stream, l, cuda->tile_info, place, verdict);
+  mla_launch_check_pivots(device->stream, l, &cuda->notes->info, place, verdict);
+  check_launch(device);
+}
+
+/* cuSOLVER can turn a panel that holds NaN into finite numbers, so such a panel is made all NaN. */
+static void factor_panel(mla_device *device, mla_factorization kind, mla_view a, void *vector) {
+  panel_notes *notes = ((cuda_device *)device)->notes;
+  mla_reset_verdict(device, &notes->verdict);
+  mla_launch_check_finite(device->stream, a, 0, 0, &notes->verdict);
+  mla_vendor_factor(solver(device), kind, a, vector, &notes->info);
+  mla_launch_conclude(device->stream, &notes->verdict, a, &notes->info, &notes->log_determinant);
   check_launch(device);
 }
 
 static void lu(mla_device *device, mla_view a, int64_t *pivots) {
-  mla_vendor_factor(solver(device), MLA_LU, a, pivots, ((cuda_device *)device)->tile_info);
+  factor_panel(device, MLA_LU, a, pivots);
 }
 
 static void qr(mla_device *device, mla_view a, void *tau) {
-  int *exponents = (int *)((char *)tau + a.cols * mla_type_bytes(a.type));
-  mla_launch_normalize(device->stream, a, exponents);
-  mla_vendor_factor(solver(device), MLA_QR, a, tau, ((cuda_device *)device)->tile_info);
-  mla_launch_restore_upper(device->stream, a, exponents);
-  check_launch(device);
+  factor_panel(device, MLA_QR, a, tau);
 }
 
 static void check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,

@@ -31,11 +31,6 @@ void mla_leaf_load(void);
 int64_t mla_leaf_width(meshla_type type);
 void mla_launch_leaf(cudaStream_t stream, mla_view u, bool unit, mla_view b);
 
-/* Brings each column's largest entry near 1, and later gives the upper triangle its scale back. */
-void mla_normalize_load(void);
-void mla_launch_normalize(cudaStream_t stream, mla_view a, int *exponents);
-void mla_launch_restore_upper(cudaStream_t stream, mla_view a, const int *exponents);
-
 /* Single precision as pairs of float16; split.cuh describes the method and the format. */
 void mla_split_load(void);
 size_t mla_split_bytes(meshla_type type, int64_t a_rows, int64_t b_rows, int64_t depth);

@@ -11,7 +11,8 @@
 // MLA_ENTRYWISE then surveys the rows. The second term comes only from faint entries, those under
 // 2^-17 of their row's largest. It is within float32's own bound if the other row's large entries
 // meet this row's somewhere, which is sure when neither row is sparse. If some faint entry could
-// meet a sparse row, the blocks hold the floats themselves and the kernel multiplies those.
+// meet a sparse row, the blocks hold the floats themselves. The kernel then splits those into two
+// TF32 numbers, which is slower but has float32's accuracy for all entries above 2^-113.
 //
 // A complex product is a real one: A is read as (re, im) pairs, and each row of B becomes the two
 // rows (re, im) and (-im, re), which give the real and imaginary parts of A B^H.

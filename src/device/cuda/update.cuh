@@ -157,34 +157,6 @@ __device__ inline void add_block(const Update &u, const Assignment &mine, int ro
   }
 }
 
-__device__ inline float4 load_floats(uint32_t block, int row, int k) {
-  constexpr int per_line = line_bytes / sizeof(float);
-  float4 x;
-  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(x.x), "=f"(x.y), "=f"(x.z), "=f"(x.w)
-               : "r"(block + k / per_line * half_bytes + swizzled(row, k % per_line * 4))
-               : "memory");
-  return x;
-}
-
-// One depth block in plain float32, for factors whose range float16 cannot hold.
-__device__ inline void multiply_floats(float (&sums)[sums_per_thread], uint32_t a, uint32_t b) {
-  const int lane = static_cast<int>(threadIdx.x % warp_size);
-  const int row = static_cast<int>(threadIdx.x / warp_size) * rows_per_warp + lane / 4;
-#pragma unroll 1
-  for (int k = 0; k < block_depth; k += 4) {
-    const float4 x[2] = {load_floats(a, row, k), load_floats(a, row + 8, k)};
-#pragma unroll
-    for (int j = 0; j < 2 * groups; j++) {
-      const float4 y = load_floats(b, j / 2 * group_cols + 2 * (lane % 4) + j % 2, k);
-#pragma unroll
-      for (int half = 0; half < 2; half++)
-        sums[j / 2 * 4 + 2 * half + j % 2] +=
-            x[half].x * y.x + x[half].y * y.y + x[half].z * y.z + x[half].w * y.w;
-    }
-  }
-}
-
 __device__ inline uint32_t shared_address(const void *pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }

@@ -1,6 +1,6 @@
 // The update on data-centre GPUs other than Hopper, with the mma instruction that all have had
 // since Ampere. Each warp multiplies 16 rows, while the next depth block is copied in.
-#include "device/cuda/update.cuh"
+#include "device/cuda/warp_product.cuh"
 
 using namespace mla;
 
@@ -10,66 +10,12 @@ constexpr int stages = 2, threads = math_warps * warp_size, shared_bytes = stage
 
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 
-constexpr int chunk_bytes = 16, steps = block_depth / 16;
-
 __device__ void copy_block(uint32_t to, const char *from) {
 #pragma unroll
   for (int offset = 0; offset < block_bytes; offset += threads * chunk_bytes) {
     const uint32_t at = offset + threadIdx.x * chunk_bytes;
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to + at), "l"(from + at)
                  : "memory");
-  }
-}
-
-// Four 8 x 8 pieces of a block, each lane naming one line of one piece.
-__device__ uint4 load_pieces(uint32_t block, int row, int chunk) {
-  uint4 x;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-               : "r"(block + swizzled(row, chunk * chunk_bytes))
-               : "memory");
-  return x;
-}
-
-// D += A B^T for 16 x 8 x 16.
-__device__ void multiply(float *d, uint4 a, uint32_t b0, uint32_t b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
-}
-
-__device__ void multiply(float (&d)[8], uint4 a, uint4 b) {
-  multiply(d, a, b.x, b.y);
-  multiply(d + 4, a, b.z, b.w);
-}
-
-__device__ void multiply_stage(float (&sums)[sums_per_thread], uint32_t a, uint32_t b) {
-  const int lane = static_cast<int>(threadIdx.x % warp_size);
-  const int a_row = static_cast<int>(threadIdx.x / warp_size) * rows_per_warp + lane % 16;
-  uint4 a_high[steps], a_low[steps];
-#pragma unroll
-  for (int k = 0; k < steps; k++) {
-    a_high[k] = load_pieces(a, a_row, 2 * k + lane / 16);
-    a_low[k] = load_pieces(a + half_bytes, a_row, 2 * k + lane / 16);
-  }
-#pragma unroll
-  for (int col = 0; col < block_cols; col += 16) {
-    const int b_row = col + lane / 16 * 8 + lane % 8, b_chunk = lane / 8 % 2;
-    float partial[8] = {};
-    uint4 b_high[steps];
-#pragma unroll
-    for (int k = 0; k < steps; k++) {
-      b_high[k] = load_pieces(b, b_row, 2 * k + b_chunk);
-      multiply(partial, a_low[k], b_high[k]);
-      multiply(partial, a_high[k], load_pieces(b + half_bytes, b_row, 2 * k + b_chunk));
-    }
-#pragma unroll
-    for (int k = 0; k < steps; k++)
-      multiply(partial, a_high[k], b_high[k]);
-#pragma unroll
-    for (int t = 0; t < 8; t++)
-      sums[col / 2 + t] += partial[t];
   }
 }
 
@@ -93,7 +39,7 @@ __global__ void __launch_bounds__(threads, 1) update_mma(const __grid_constant__
       if (floats)
         multiply_floats(sums, stage(d), stage(d) + block_bytes);
       else
-        multiply_stage(sums, stage(d), stage(d) + block_bytes);
+        multiply_lines<Float16s>(sums, stage(d), stage(d) + block_bytes);
     }
     __syncthreads();
     add_block(u, mine, row_block, floats, sums);

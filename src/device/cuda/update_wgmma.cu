@@ -1,7 +1,7 @@
 // The update on Hopper. One warp streams packed blocks into shared memory with the bulk copy
 // engine. Two warpgroups each multiply 64 rows, and while one adds up its partial sums the other
 // has the tensor cores.
-#include "device/cuda/update.cuh"
+#include "device/cuda/warp_product.cuh"
 
 using namespace mla;
 
@@ -132,12 +132,10 @@ __device__ void multiply_stage(float (&d)[sums_per_thread], uint64_t a, uint64_t
   asm volatile("wgmma.wait_group.sync.aligned 0;" : MLA_64(d)::"memory");
 }
 
-// The float32 path costs registers, so products that never need it get a kernel without.
-template <bool guarded>
-__device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
+// A template, so that neither format's loop holds the other's registers.
+template <bool floats> __device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
   // The shuffle tells the compiler that the whole warp agrees.
   const uint32_t warpgroup = from_lane(threadIdx.x / warpgroup_size, 0);
-  const bool floats = guarded && from_lane(static_cast<int>(needs_floats(u.findings)), 0);
   Turn turn;
   for (int row_block = mine.first_row_block; row_block < mine.end_row_block; row_block++) {
     float sums[sums_per_thread] = {}, partial[sums_per_thread] = {};
@@ -145,10 +143,7 @@ __device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
       const uint32_t stage = ring.base + turn.stage * stage_bytes;
       ring.full[turn.stage].wait(turn.parity);
       if (floats) {
-#pragma unroll
-        for (float &x : partial)
-          x = 0;
-        multiply_floats(partial, stage, stage + block_bytes);
+        multiply_floats(sums, stage, stage + block_bytes);
         __syncwarp();
       } else {
         multiply_stage(partial, descriptor(stage + warpgroup * warpgroup_rows * line_bytes),
@@ -157,13 +152,14 @@ __device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
       if (threadIdx.x % warp_size == 0)
         ring.empty[turn.stage].arrive();
 #pragma unroll
-      for (int t = 0; t < sums_per_thread; t++)
+      for (int t = 0; t < sums_per_thread && !floats; t++)
         sums[t] += partial[t];
     }
     add_block(u, mine, row_block, floats, sums);
   }
 }
 
+// The path for floats costs registers, so products that never need it get a kernel without.
 template <bool guarded>
 __global__ void __launch_bounds__(threads, 1) update_wgmma(const __grid_constant__ Update u) {
   extern __shared__ char memory[];
@@ -182,8 +178,10 @@ __global__ void __launch_bounds__(threads, 1) update_wgmma(const __grid_constant
   const uint32_t base = (shared_address(memory) + swizzle_period - 1) & ~(swizzle_period - 1U);
   if (from_lane(threadIdx.x / warp_size, 0) == math_warps)
     produce(u, mine, {base, full, empty});
+  else if (guarded && from_lane(static_cast<int>(needs_floats(u.findings)), 0))
+    consume<true>(u, mine, {base, full, empty});
   else
-    consume<guarded>(u, mine, {base, full, empty});
+    consume<false>(u, mine, {base, full, empty});
 }
 
 #else
