@@ -189,3 +189,15 @@ def test_a_factor_takes_wider_right_hand_sides():
     x = linalg.cho_factor(MAIN.put(A.astype(np.float32))).solve(B * (1 + 2j))
     assert x.dtype == np.complex128
     close(x, X * (1 + 2j), 1e-5)
+
+
+def test_strict_promotion_settings_leave_meshla_working():
+    def loss(a, b):
+        k = linalg.add_diagonal(linalg.gram(a), 1.0)
+        parts = solve(k, b), linalg.lstsq(a, b)[0], linalg.slogdet(a)[1], linalg.cholesky(k)
+        return sum(part.sum() for part in parts)
+
+    given = MAIN.put(A), MAIN.put_rows(B)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        found = jax.jit(jax.grad(loss))(*given)
+    close(found, fetch(jax.jit(jax.grad(loss))(*given)))

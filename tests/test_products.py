@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from grids import LAYOUTS, MAIN, TILE, among, fetch, table
-from matrices import random, wide
+from jax.sharding import PartitionSpec as P
+from matrices import random, wide, with_condition
 from meshla import linalg
 
 
@@ -66,6 +67,18 @@ def test_vectors():
         (linalg.matmul(x, x, adjoint_b=True), x @ x.conj()),
     ]:
         np.testing.assert_allclose(fetch(found), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", among("1x1", "swapped-axes"))
+def test_conjugate_gradients_can_use_the_product(name):
+    layout, a, b = LAYOUTS[name], with_condition(48, "float64"), random(48, "float64")
+
+    @jax.jit
+    def solve(a, b):
+        return jax.scipy.sparse.linalg.cg(functools.partial(linalg.matmul, a), b, tol=1e-12)[0]
+
+    x = solve(layout.put(a), layout.put(b, P()))
+    np.testing.assert_allclose(fetch(x), np.linalg.solve(a, b), atol=1e-10)
 
 
 def test_a_chain_of_products_reuses_memory(tile):

@@ -96,8 +96,10 @@ def source(lower: bool | None) -> Source:
 
 
 def wants_highest(precision: Precision) -> bool:
-    if precision in (None, "default", lax.Precision.DEFAULT):
-        return False
-    if precision in ("highest", lax.Precision.HIGHEST):
-        return True
-    raise ValueError(f"precision must be None, 'default' or 'highest', not {precision!r}.")
+    """The default is at least as accurate as each of JAX's lower levels."""
+    try:
+        return lax.Precision(precision) == lax.Precision.HIGHEST
+    except ValueError:
+        raise ValueError(
+            f"precision must be None, 'default' or 'highest', not {precision!r}."
+        ) from None

@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 from meshla import _compat
 from meshla._blocks import entries
 from meshla._blocks.block import Block
+from meshla._blocks.operation import usual_promotion
 from meshla._calls import Arrays
 from meshla._grid import Axes, Grid, constrain
 from meshla._problem import Dimension, Team
@@ -72,7 +73,10 @@ def unpad(x: jax.Array, shape: tuple[int, ...], grid: Grid, now: P, wanted: P | 
         )
         x = constrain(x, grid.mesh, P(*kept))
     x = lax.slice(x, (0,) * x.ndim, shape)
-    return x if grid.mesh is None or wanted is None else constrain(x, grid.mesh, wanted)
+    if grid.mesh is None or wanted is None:
+        return x
+    # JAX 0.6 drops a lone constraint to replicate a program's result.
+    return constrain(constrain(x, grid.mesh, wanted), grid.mesh, wanted)
 
 
 def _spec(site: Site, batch: Sequence[int], thin: bool | None) -> P:
@@ -142,6 +146,7 @@ class Job(NamedTuple):
     options: tuple[tuple[str, Any], ...]
 
 
+@usual_promotion()
 def _run(job: Job, first: jax.Array, rest: list[jax.Array], extras: list[Arrays]) -> list[Any]:
     site, grid = job.site, job.site.grid
     operands = list(zip((first, *rest), extras, strict=True))

@@ -6,8 +6,9 @@ inside shard_map, which leaves meshes and shardings to JAX.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -22,6 +23,13 @@ from meshla._grid import constrain
 from meshla._problem import Dimension
 
 Rule = Callable[..., Any]
+
+
+@contextlib.contextmanager
+def usual_promotion() -> Iterator[None]:
+    """A user's stricter settings are meant for their own code."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 class Operation:
@@ -98,6 +106,7 @@ def _zero_tangent(x: jax.Array) -> ad.Zero:
     return ad.Zero(jax.typeof(x).to_tangent_aval())
 
 
+@usual_promotion()
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: _Call) -> Any:
     operation, operands, result = call.operation, call.tree.unflatten(primals), call(primals)
     changes = [
@@ -115,6 +124,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: _Call) -> Any
     return jax.tree.leaves(result), [tangent, *map(_zero_tangent, result.extras)]
 
 
+@usual_promotion()
 def _transpose(cotangents: Sequence[Any], *leaves: Any, call: _Call) -> list[Any]:
     unknown = [ad.is_undefined_primal(x) for x in leaves]
     if isinstance(cotangents[0], ad.Zero):
@@ -152,6 +162,7 @@ def _map(function: Rule, slices: list[jax.Array], others: list[Any]) -> list[jax
     )(slices, others)
 
 
+@usual_promotion()
 def _batch(leaves: Sequence[Any], axes: Sequence[int | None], *, call: _Call) -> Any:
     batched = [i for i, axis in enumerate(axes) if axis is not None]
     moved = [jax.numpy.moveaxis(leaves[i], axes[i] or 0, 0) for i in batched]

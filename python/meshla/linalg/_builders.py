@@ -47,7 +47,8 @@ def matmul(
 ) -> jax.Array:
     """a @ b, with either replaced by its conjugate transpose. Either may be a vector.
 
-    The result is on the grid, which by default is that of the larger operand.
+    The result is on the grid, which by default is that of the larger operand. A square a times a
+    vector, or a few columns, has their sharding.
     """
     left, right = as_operand(a, "a"), as_operand(b, "b")
     dtype = _operands.working_dtype(left, right)
@@ -80,7 +81,10 @@ def matmul(
     _operands.batch_shape(left, right)
     as_block = adjoint_b or (site.grid.manual and right.ndim > 1)
     other = _sites.matrix_form(site, right) if as_block else _sites.sides_form(site, right, inner)
-    operands, result = [(left, form), (right, other)], Result(None, other.thin, other.rank)
+    # Iterative solvers need a square matrix to map vectors to ones of the same sharding.
+    keeps_shape = other.thin and left.ndim == 2 and form.rows == form.cols
+    operands = [(left, form), (right, other)]
+    result = _sites.like_sides(site, right, other, keeps_shape)
     options = {"adjoint_a": bool(adjoint_a), "adjoint_b": bool(adjoint_b)}
     return spread(_product, site, operands, [result], False, **options)[0]
 

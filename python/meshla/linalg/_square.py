@@ -154,9 +154,17 @@ def lu_solve(
 
 
 def slogdet(
-    a: ArrayLike, *, sharding: Sharding = None, precision: Precision = None
+    a: ArrayLike,
+    *,
+    method: str | None = None,
+    sharding: Sharding = None,
+    precision: Precision = None,
 ) -> SlogdetResult:
-    """The sign of det(a) and the logarithm of its magnitude; (0, -inf) if a is singular."""
+    """The sign of det(a) and the logarithm of its magnitude; (0, -inf) if a is singular.
+
+    It uses LU for either of JAX's methods.
+    """
+    _operands.check_choice("method", method, (None, "lu", "qr"))
     return lu_factor(a, sharding=sharding, precision=precision).slogdet()
 
 
