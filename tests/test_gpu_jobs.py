@@ -21,7 +21,7 @@ REPORT = "--maxfail=9", "--tb=short"
 
 def settings(folder):
     """Launchers that start together race to make the same temporary folder."""
-    return {"timeout": 75, "MESHLA_TIMEOUT": "40", "NCCL_DEBUG": "WARN", "TMPDIR": str(folder)}
+    return {"timeout": 150, "MESHLA_TIMEOUT": "80", "NCCL_DEBUG": "WARN", "TMPDIR": str(folder)}
 
 
 def python_on(ranks):

@@ -20,17 +20,7 @@ static inline bool mla_measuring(const mla_workspace *workspace) {
 }
 
 /* NULL for an empty request and while measuring. */
-static inline void *mla_take(mla_workspace *workspace, mla_memory memory, int64_t count,
-                             size_t size) {
-  const size_t start = workspace->used[memory];
-  const size_t bytes = ((size_t)count * size + MLA_ALIGNMENT - 1) / MLA_ALIGNMENT * MLA_ALIGNMENT;
-  workspace->used[memory] += bytes;
-  if (!mla_measuring(workspace))
-    return bytes ? workspace->base[memory] + start : NULL;
-  if (workspace->peak[memory] < start + bytes)
-    workspace->peak[memory] = start + bytes;
-  return NULL;
-}
+void *mla_take(mla_workspace *workspace, mla_memory memory, int64_t count, size_t size);
 
 static inline void *mla_take_entries(mla_workspace *workspace, meshla_type type, int64_t count) {
   return mla_take(workspace, MLA_DEVICE_MEMORY, count, (size_t)mla_type_bytes(type));

@@ -42,7 +42,7 @@ __global__ void combine(Real<T> alpha, Matrix<T> x, bool conjugate, Real<T> beta
 template <class T> __global__ void fill(Real<T> value, Matrix<T> y) {
   const int64_t index = static_cast<int64_t>(blockIdx.x) * threads + threadIdx.x;
   if (index < y.rows * y.cols)
-    y(index / y.cols, index % y.cols) = T{value};
+    y(index / y.cols, index % y.cols) = from_real(value, T{});
 }
 
 constexpr int picks_per_thread = 4;

@@ -30,6 +30,13 @@ template <class R> __device__ R real_part(Complex<R> x) {
   return x.re;
 }
 
+template <class R> __device__ R from_real(R x, R /*type*/) {
+  return x;
+}
+template <class R> __device__ Complex<R> from_real(R x, Complex<R> /*type*/) {
+  return {x, 0};
+}
+
 template <class R> __device__ R conjugate_if(bool /*wanted*/, R x) {
   return x;
 }

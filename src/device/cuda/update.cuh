@@ -125,7 +125,7 @@ struct RowPart {
 // stores, which the compiler could not arrange for fear of overlap.
 __device__ inline void add_block(const Update &u, const Assignment &mine, int row_block,
                                  bool floats, const float (&sums)[sums_per_thread]) {
-  const float weight = floats ? u.alpha : u.alpha / (1 << 2 * top_exponent);
+  const float weight = floats ? u.alpha : u.alpha / static_cast<float>(1 << 2 * top_exponent);
   const int warp = static_cast<int>(threadIdx.x / warp_size);
   const int lane = static_cast<int>(threadIdx.x % warp_size);
   const int block_left = mine.col_block * block_cols, left = block_left + 2 * (lane % 4);
