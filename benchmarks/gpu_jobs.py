@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
+# Every large product goes to cuBLAS. XLA's tuning is slow, and did not speed up its own matmul.
+os.environ.setdefault("XLA_FLAGS", "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false")
 
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg as jsl
-from common import header, likelihood, observations, row, seconds, stock_likelihood
+from common import header, likelihood, matrix, observations, row, seconds, stock_likelihood
 from meshla import linalg
 
 jax.config.update("jax_enable_x64", True)
@@ -51,6 +53,8 @@ def lu(n: int = 32768) -> None:
     for dtype in ("float32", "float64"):
         a, b = normal((n, n), dtype), normal((n,), dtype, 1)
         compare(f"LU solve, {n}", jnp.linalg.solve, linalg.solve, residual, a, b)
+    a, b = matrix("squared-exponential", n, "float32"), normal((n,), "float32")
+    compare(f"LU solve of a kernel matrix, {n}", jnp.linalg.solve, linalg.solve, residual, a, b)
 
 
 def qr() -> None:
