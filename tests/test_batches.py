@@ -109,7 +109,7 @@ def test_empty_matrices():
 @pytest.mark.parametrize("name", among("swapped-axes"))
 @pytest.mark.parametrize("spec", [P(("x", "y")), P("x"), P("x", "y")])
 def test_vmap_over_an_explicit_axis(name, spec):
-    if len(spec) > 1 and jax.__version_info__ < (0, 7):
+    if len(spec) > 1 and jax.__version_info__ < (0, 8):
         pytest.skip("this JAX cannot map the gradient of any shard_map over an Explicit axis")
     a = LAYOUTS[name].put(A, spec)
     found = jax.jit(jax.vmap(jax.grad(lambda a: linalg.slogdet(a)[1])))(a)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from jax.sharding import NamedSharding
 
 _JAXLIB = importlib.import_module("jaxlib.version").__version_info__
 LENDS_NCCL = _JAXLIB >= (0, 11, 2)
+_RESERVES_MAPPED_AXES = _JAXLIB < (0, 11)
 UNTESTED = _JAXLIB[:2] > (0, 12)
 
 
@@ -36,6 +37,23 @@ def vary(x: jax.Array, axes: Iterable[Hashable]) -> jax.Array:
     if not missing:
         return x
     return lax.pcast(x, missing, to="varying") if hasattr(lax, "pcast") else lax.pvary(x, missing)
+
+
+@contextlib.contextmanager
+def mapped_axes_released() -> Iterator[None]:
+    """For a batching rule. JAX around 0.9 keeps vmap's Explicit axes from shard_map even there."""
+    core: Any = importlib.import_module("jax._src.core") if _RESERVES_MAPPED_AXES else None
+    before = core and core.get_axis_env()
+    if not getattr(before, "explicit_mesh_axis_names", None):
+        yield
+        return
+    core.trace_ctx.set_axis_env(
+        core.AxisEnv(before.axis_sizes, before.spmd_axis_names, frozenset())
+    )
+    try:
+        yield
+    finally:
+        core.trace_ctx.set_axis_env(before)
 
 
 def backends_started() -> bool:

@@ -172,6 +172,8 @@ def _run(job: Job, first: jax.Array, rest: list[jax.Array], extras: list[Arrays]
     blocks: list[Block | None] = []
 
     def local(*given: Any) -> Any:
+        # JAX 0.9 cannot compile a shard_map that reads only empty operands.
+        given = jax.tree.map(lambda x: x if x.size else jnp.zeros_like(x), given)
         arguments = (_enter(site.team, form, *x) for form, x in zip(job.forms, given, strict=True))
         outputs = job.function(*arguments, **dict(job.options))
         blocks[:] = (x if isinstance(x, Block) else None for x in outputs)

@@ -152,14 +152,15 @@ def _map(function: Rule, slices: list[jax.Array], others: list[Any]) -> list[jax
     if (axes := _batch_axes(slices[0])) is None:
         return loop(slices, others)
     mesh = jax.typeof(slices[0]).sharding.mesh
-    return jax.shard_map(
-        loop,
-        mesh=mesh,
-        in_specs=(P(axes), P()),
-        out_specs=P(axes),
-        axis_names=frozenset(mesh.explicit_axes),
-        check_vma=False,
-    )(slices, others)
+    with _compat.mapped_axes_released():
+        return jax.shard_map(
+            loop,
+            mesh=mesh,
+            in_specs=(P(axes), P()),
+            out_specs=P(axes),
+            axis_names=frozenset(mesh.explicit_axes),
+            check_vma=False,
+        )(slices, others)
 
 
 @usual_promotion()
