@@ -1,6 +1,8 @@
 """The solver as a part of JAX programs."""
 
+import contextlib
 import functools
+import os
 import re
 
 import jax
@@ -201,3 +203,14 @@ def test_strict_promotion_settings_leave_meshla_working():
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         found = jax.jit(jax.grad(loss))(*given)
     close(found, fetch(jax.jit(jax.grad(loss))(*given)))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="concerns the CPU's update threads")
+def test_the_callers_threads_keep_their_priority(tile):
+    tile(128)  # The first updates get threads of their own, and the last do not.
+    solve(MAIN.put(np.eye(1024)), np.ones(1024)).block_until_ready()
+    priorities = set()
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(ProcessLookupError):
+            priorities.add(os.getpriority(os.PRIO_PROCESS, int(thread)))
+    assert priorities == {os.getpriority(os.PRIO_PROCESS, os.getpid())}

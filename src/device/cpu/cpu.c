@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 /* Below this many multiply-adds an update takes no longer than starting a thread. */
 static const int64_t smallest_background_update = 1 << 21;
@@ -114,7 +115,15 @@ static void trsm(mla_device *device, mla_triangle triangle, mla_view t, mla_view
   mla_blas_trsm(blas(device->error), triangle, t, b);
 }
 
+/* On a core that the lanes share, the panel must go first, for other ranks wait for it. Linux keeps
+ * a priority for each thread, so the caller's stays as it is. */
+static void give_way_to_foreground(void) {
+  enum { NICER_BY = 10 };
+  setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICER_BY);
+}
+
 static void *run_update(void *argument) {
+  give_way_to_foreground();
   update_job *job = argument;
   mla_blas_update(blas(&job->error), job->c, job->product, job->strips, job->count);
   return NULL;
