@@ -56,7 +56,8 @@ def time_meshla(name: str, kind: str, grid: str) -> None:
     sharding = NamedSharding(Mesh(np.array(jax.devices()), ("x",)), SPECS[grid])
     make = jax.jit(lambda: build(kind, N, "float64"), out_shardings=sharding)
     b, times = np.ones(N), []
-    for _ in range(RUNS):
+    for _ in range(1 + RUNS):  # The first run compiles.
+        factor = x = None  # Freeing the last run's matrix is no part of this one.
         a = make().block_until_ready()
         start = time.perf_counter()
         factor = JOBS[name].factor(a, overwrite_a=True)
@@ -66,7 +67,7 @@ def time_meshla(name: str, kind: str, grid: str) -> None:
         x = linalg.solve_triangular(factor.r(), factor.apply_q(b, adjoint=True))
     x = np.asarray(jax.jit(lambda x: x, out_shardings=NamedSharding(sharding.mesh, P()))(x))
     if jax.process_index() == 0:
-        print(min(times), float(residual(kind, x, b)))
+        print(min(times[1:]), float(residual(kind, x, b)))
 
 
 def figures(*command: object, **variables: str) -> list[float]:
