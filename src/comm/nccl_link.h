@@ -3,10 +3,7 @@
 #define MLA_COMM_NCCL_LINK_H
 
 #include "comm/comm.h"
-
-typedef struct mla_nccl_id {
-  char bytes[128];
-} mla_nccl_id;
+#include "comm/nccl_library.h"
 
 /* A grid's ncclComm_t handles. One that would have a single rank may be NULL. */
 typedef struct mla_nccl_handles {
