@@ -1,4 +1,4 @@
-"""meshla beside ScaLAPACK on two CPU ranks: python benchmarks/cpu.py [cholesky] [lu] [qr]
+"""meshla beside ScaLAPACK on two CPU ranks: python benchmarks/cpu.py [job ...]
 
 Needs Open MPI and ScaLAPACK (Debian: libscalapack-openmpi-dev and libopenblas-dev). Like ScaLAPACK,
 meshla works in place, and building the matrix is not timed. Each figure is the best of three runs,
@@ -31,11 +31,12 @@ jax.config.update("jax_platforms", "cpu")
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--mca", "btl", "self,vader"]
 MPIRUN += ["--mca", "oob_tcp_if_include", "lo", "-n", "2"]
 SPECS = {"2 x 1": P("x", None), "1 x 2": P(None, "x")}
-N, RUNS = 8192, 3
+RUNS = 3
 
 
 class Job(NamedTuple):
-    factor: Callable[..., Any]
+    run: Callable[[jax.Array, Any], Any]  # of a and b
+    n: int
     kinds: tuple[str, ...]
     # ScaLAPACK's settings to choose from.
     routines: tuple[str, ...]
@@ -43,31 +44,68 @@ class Job(NamedTuple):
 
 
 JOBS = {
-    "cholesky": Job(linalg.cho_factor, KINDS[:2], ("pdposv L", "pdposv U"), (128, 256, 384, 512)),
-    "lu": Job(linalg.lu_factor, ("general",), ("pdgesv",), (32, 64, 128, 192, 256)),
-    "qr": Job(linalg.qr_factor, ("general",), ("pdgeqrf",), (64, 96, 128, 192, 256)),
+    "cholesky": Job(
+        lambda a, b: linalg.cho_factor(a, overwrite_a=True).solve(b),
+        8192,
+        KINDS[:2],
+        ("pdposv L", "pdposv U"),
+        (128, 256, 384, 512),
+    ),
+    "lu": Job(
+        lambda a, b: linalg.lu_factor(a, overwrite_a=True).solve(b),
+        8192,
+        ("general",),
+        ("pdgesv",),
+        (32, 64, 128, 192, 256),
+    ),
+    "qr": Job(
+        lambda a, b: linalg.qr_factor(a, overwrite_a=True),
+        8192,
+        ("general",),
+        ("pdgeqrf",),
+        (64, 96, 128, 192, 256),
+    ),
+    "eigh": Job(
+        lambda a, b: linalg.eigh(a, overwrite_a=True),
+        4096,
+        KINDS[:2],
+        ("pdsyevd L",),
+        (32, 64, 128),
+    ),
+    "eigvalsh": Job(lambda a, b: linalg.eigvalsh(a), 4096, KINDS[:1], ("pdsyev L",), (16, 32, 64)),
+    "svd": Job(lambda a, b: linalg.svd(a), 2048, ("general",), ("pdgesvd",), (32, 64)),
 }
+
+
+def error_of(name: str, kind: str, result: Any, b: Any) -> float:
+    """A solve's residual, or else a decomposition's error relative to the matrix's norm."""
+    if name in ("cholesky", "lu", "qr"):
+        return float(residual(kind, result, b))
+    a = np.asarray(matrix(kind, len(b), "float64"))
+    if name == "eigvalsh":
+        return abs(np.linalg.norm(result) / np.linalg.norm(a) - 1)
+    left, values, right = result if name == "svd" else (result[1], result[0], result[1].T)
+    return np.linalg.norm(left @ (values * (right @ b)) - a @ b) / np.linalg.norm(a @ b)
 
 
 def time_meshla(name: str, kind: str, grid: str) -> None:
     """Runs in a process of its own, or in two under mpirun. Like pdgeqrf, QR only factors."""
     jax.config.update("jax_num_cpu_devices", 1 if "OMPI_COMM_WORLD_RANK" in os.environ else 2)
     meshla.init()
-    sharding = NamedSharding(Mesh(np.array(jax.devices()), ("x",)), SPECS[grid])
-    make = jax.jit(lambda: build(kind, N, "float64"), out_shardings=sharding)
-    b, times = np.ones(N), []
+    job, sharding = JOBS[name], NamedSharding(Mesh(np.array(jax.devices()), ("x",)), SPECS[grid])
+    make = jax.jit(lambda: build(kind, job.n, "float64"), out_shardings=sharding)
+    b, times = np.ones(job.n), []
     for _ in range(1 + RUNS):  # The first run compiles.
-        factor = x = None  # Freeing the last run's matrix is no part of this one.
+        result = None  # Freeing the last run's matrix is no part of this one.
         a = make().block_until_ready()
         start = time.perf_counter()
-        factor = JOBS[name].factor(a, overwrite_a=True)
-        x = jax.block_until_ready(factor if name == "qr" else factor.solve(b))
+        result = jax.block_until_ready(job.run(a, b))
         times.append(time.perf_counter() - start)
     if name == "qr":
-        x = linalg.solve_triangular(factor.r(), factor.apply_q(b, adjoint=True))
-    x = np.asarray(jax.jit(lambda x: x, out_shardings=NamedSharding(sharding.mesh, P()))(x))
+        result = linalg.solve_triangular(result.r(), result.apply_q(b, adjoint=True))
+    whole = jax.jit(lambda x: x, out_shardings=NamedSharding(sharding.mesh, P()))(result)
     if jax.process_index() == 0:
-        print(min(times[1:]), float(residual(kind, x, b)))
+        print(min(times[1:]), error_of(name, kind, jax.tree.map(np.asarray, whole), b))
 
 
 def figures(*command: object, **variables: str) -> list[float]:
@@ -79,10 +117,10 @@ def compare(name: str, program: Path) -> None:
     job, data, best = JOBS[name], program.with_name("matrix"), None
 
     def scalapack(setting: tuple[str, int, int], runs: int = 1) -> float:
-        return figures(*MPIRUN, program, data, N, runs, *setting, OPENBLAS_NUM_THREADS="1")[0]
+        return figures(*MPIRUN, program, data, job.n, runs, *setting, OPENBLAS_NUM_THREADS="1")[0]
 
     for kind in job.kinds:
-        np.asarray(matrix(kind, N, "float64").T).tofile(data)
+        np.asarray(matrix(kind, job.n, "float64").T).tofile(data)
         best = best or min(itertools.product(job.routines, job.blocks, (1, 2)), key=scalapack)
         routine, block, rows = best
         setting = f"{routine}, {rows} x {2 // rows}, block {block}"
@@ -94,7 +132,7 @@ def compare(name: str, program: Path) -> None:
 
 
 def main(names: list[str]) -> None:
-    header("matrix", "ScaLAPACK's best", "meshla", "ScaLAPACK, s", "meshla, s", "ratio", "residual")
+    header("matrix", "ScaLAPACK's best", "meshla", "ScaLAPACK, s", "meshla, s", "ratio", "error")
     with tempfile.TemporaryDirectory() as folder:
         program, source = Path(folder, "scalapack"), Path(__file__).with_name("scalapack.c")
         libraries = ["-lscalapack-openmpi", "-lopenblas", "-lm"]

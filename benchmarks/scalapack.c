@@ -21,12 +21,20 @@ void pdgesv_(integer, integer, double *, integer, integer, integer, int *, doubl
              integer, integer, int *);
 void pdgeqrf_(integer, integer, double *, integer, integer, integer, double *, double *, integer,
               int *);
+void pdsyevd_(const char *, const char *, integer, double *, integer, integer, integer, double *,
+              double *, integer, integer, integer, double *, integer, int *, integer, int *, size_t,
+              size_t);
+void pdsyev_(const char *, const char *, integer, double *, integer, integer, integer, double *,
+             double *, integer, integer, integer, double *, integer, int *, size_t, size_t);
+void pdgesvd_(const char *, const char *, integer, integer, double *, integer, integer, integer,
+              double *, double *, integer, integer, integer, double *, integer, integer, integer,
+              double *, integer, int *, size_t, size_t);
 
 static const int zero = 0, one = 1;
 
 typedef struct linear_system {
   int n, a_descriptor[9], b_descriptor[9], work_size;
-  double *a, *b, *work;
+  double *a, *b, *work, *left, *right;
 } linear_system;
 
 static int number(const char *text) {
@@ -37,16 +45,27 @@ static long global_index(long local, int block, int place, int places) {
   return (local / block * places + place) * block + local % block;
 }
 
-/* "pdposv L", "pdposv U", "pdgesv" or "pdgeqrf". */
+/* "pdgesv", "pdgeqrf" or "pdgesvd"; or "pdposv", "pdsyevd" or "pdsyev" and then " L" or " U". */
 static int call(const char *routine, const linear_system *s) {
+  const char *triangle = routine + strlen(routine) - 1;
+  const int *like_a = s->a_descriptor;
   int info = 0;
-  if (strcmp(routine, "pdgesv") == 0)
+  if (strncmp(routine, "pdsyevd ", 8) == 0)
+    pdsyevd_("V", triangle, &s->n, s->a, &one, &one, like_a, s->b, s->left, &one, &one, like_a,
+             s->work, &s->work_size, (int *)s->right, &(int){16 * s->n}, &info, 1, 1);
+  else if (strncmp(routine, "pdsyev ", 7) == 0)
+    pdsyev_("N", triangle, &s->n, s->a, &one, &one, like_a, s->b, s->left, &one, &one, like_a,
+            s->work, &s->work_size, &info, 1, 1);
+  else if (strcmp(routine, "pdgesvd") == 0)
+    pdgesvd_("V", "V", &s->n, &s->n, s->a, &one, &one, like_a, s->b, s->left, &one, &one, like_a,
+             s->right, &one, &one, like_a, s->work, &s->work_size, &info, 1, 1);
+  else if (strcmp(routine, "pdgesv") == 0)
     pdgesv_(&s->n, &one, s->a, &one, &one, s->a_descriptor, (int *)s->work, s->b, &one, &one,
             s->b_descriptor, &info);
   else if (strcmp(routine, "pdgeqrf") == 0)
     pdgeqrf_(&s->n, &s->n, s->a, &one, &one, s->a_descriptor, s->b, s->work, &s->work_size, &info);
   else
-    pdposv_(routine + strlen(routine) - 1, &s->n, &one, s->a, &one, &one, s->a_descriptor, s->b,
+    pdposv_(triangle, &s->n, &one, s->a, &one, &one, s->a_descriptor, s->b,
             &one, &one, s->b_descriptor, &info, 1);
   return info;
 }
@@ -67,11 +86,14 @@ int main(int argc, char **argv) {
   Cblacs_gridinit(&context, "R", p, q);
   const int rows = numroc_(&n, &block, &row, &zero, &p);
   const int cols = numroc_(&n, &block, &col, &zero, &q);
-  linear_system s = {.n = n, .work_size = block * (rows + cols + block)};
+  const long shard = (long)rows * cols;
+  linear_system s = {.n = n, .work_size = (int)(4 * shard) + block * (rows + cols + block)};
   descinit_(s.a_descriptor, &n, &n, &block, &block, &zero, &zero, &context, &rows, &info);
   descinit_(s.b_descriptor, &n, &one, &block, &block, &zero, &zero, &context, &rows, &info);
-  s.a = malloc(sizeof(double) * ((long)rows * cols + n + s.work_size));
-  s.b = s.a + (long)rows * cols;
+  s.a = malloc(sizeof(double) * (3 * shard + n + s.work_size));
+  s.left = s.a + shard;
+  s.right = s.left + shard;
+  s.b = s.right + shard;
   s.work = s.b + n;
 
   double best = INFINITY;

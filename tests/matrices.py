@@ -129,3 +129,80 @@ def inverse_ratio(a, inverse):
 def least_squares_ratio(a, x, b):
     gradient = (b - wide(a) @ x).conj().T @ (wide(a) / norm(a))
     return norm(gradient) / (max(*a.shape, b.shape[1]) * norm(b) * _eps(x))
+
+
+SPECTRAL_LIMIT = 50
+
+
+def _spectra(n, dtype):
+    """LAPACK's, and clusters of equal values that are longer than any rank's block."""
+    ulp = float(np.finfo(dtype).eps)
+    return {
+        "arithmetic": np.linspace(1, ulp, n),
+        "geometric": np.geomspace(1, ulp, n),
+        "clustered": np.where(np.arange(n) == 0, 1, ulp),
+        "two clusters": np.where(np.arange(n) < n // 3, 1, 0.5),
+        "rank deficient": np.linspace(1, 2, n) * (np.arange(n) < n // 2),
+    }
+
+
+def _extremes(plain):
+    info = np.finfo(plain.dtype)
+    # The first keeps the entries clear of the subnormal numbers that XLA flushes.
+    return {
+        "near underflow": plain * (info.tiny / info.eps),
+        "near overflow": plain * (info.max / 4),
+    }
+
+
+def _unitary(shape, dtype, seed):
+    return np.linalg.qr(wide(random(shape, dtype, seed)))[0]
+
+
+def glued_wilkinson(n, glue):
+    index = np.arange(n)
+    beside = np.where(index[1:] % 21 == 0, glue, 1)
+    return np.diag(abs(index % 21 - 10.0)) + np.diag(beside, 1) + np.diag(beside, -1)
+
+
+def hermitian_kinds(n, dtype):
+    q, signs = _unitary((n, n), dtype, 0), np.sign(random(n, "float64"))
+    plain = random((n, n), dtype)
+    kinds = {"zero": np.zeros((n, n)), "identity": np.eye(n), "random": plain + plain.conj().T}
+    for name, values in _spectra(n, dtype).items():
+        kinds[f"diagonal, {name}"] = np.diag(signs * values)
+        kinds[name] = q * (signs * values) @ q.conj().T
+    kinds |= {f"glued by {glue}": glued_wilkinson(n, glue) for glue in (1e-14, 1e-7, 1e-3)}
+    kinds |= {"ones": np.ones((n, n)), "kernel": kernel(n, dtype, 0)}
+    kinds["graded"] = badly_scaled(kinds["random"])
+    kinds = {name: ((a + a.conj().T) / 2).astype(dtype) for name, a in kinds.items()}
+    return kinds | _extremes(kinds["arithmetic"])
+
+
+def rectangular_kinds(shape, dtype):
+    k = min(shape)
+    u, v = (_unitary((size, k), dtype, i) for i, size in enumerate(shape))
+    plain = random(shape, dtype)
+    kinds = {"zero": np.zeros(shape), "identity": np.eye(*shape), "random": plain}
+    for name, values in _spectra(k, dtype).items():
+        kinds[name] = u * values @ v.conj().T
+    points = [np.linspace(0, 1, size) for size in shape]
+    kinds |= {
+        "diagonal": np.eye(*shape) * np.linspace(-1, 1, shape[1]).round(1),
+        "ones": np.ones(shape),
+        "shift": np.eye(*shape, 1),
+        "zero rows and columns": plain * np.outer(*(np.arange(size) % 7 > 0 for size in shape)),
+        "graded": plain * np.geomspace(1e-14, 1, shape[1]),
+        # These two defeat QDWH with neither pivoting nor mixing.
+        "triangle": np.triu(plain),
+        "kernel": np.exp(-50 * np.subtract.outer(*points) ** 2) * np.sign(plain[0].real),
+    }
+    kinds = {name: a.astype(dtype) for name, a in kinds.items()}
+    return kinds | _extremes(kinds["arithmetic"])
+
+
+def decomposition_ratio(a, left, values, right):
+    """For eigh and the SVD, where LAPACK counts in ulp."""
+    scale = max(abs(wide(a)).max(), np.finfo(a.dtype).tiny)
+    error = wide(left) * (wide(values) / scale) @ wide(right) - wide(a) / scale
+    return norm(error) / (max(a.shape) * max(norm(wide(a) / scale), 1) * 2 * _eps(left))

@@ -40,7 +40,7 @@ def hermitian(a):
 
 
 def mirrored(a):
-    return jnp.tril(a) + jnp.tril(a, -1).conj().T
+    return hermitian(jnp.tril(a) + jnp.tril(a, -1))
 
 
 def stock_lstsq(a, b):
@@ -63,6 +63,48 @@ def all_of(factor, b):
 def whitened_gram(factor, b):
     w = factor.whiten(b)
     return w.conj().T @ w
+
+
+def weighted(left, values, right):
+    """A function of the vectors that does not depend on their phases."""
+    return values, left * (1 + np.arange(len(values))) @ right
+
+
+def eigenpairs(w, v):
+    return weighted(v, w, v.conj().T)
+
+
+def some_eigenpairs(w, v):
+    return eigenpairs(w[2:7], v[:, 2:7])
+
+
+def stock_generalized(a, b):
+    inverse = jnp.linalg.inv(jnp.linalg.cholesky(b))
+    w, v = jnp.linalg.eigh(inverse @ a @ inverse.conj().T)
+    return eigenpairs(w, inverse.conj().T @ v)
+
+
+def metric(b):
+    return b @ b.conj().T + jnp.eye(len(b))
+
+
+def stock_svd(a, first=0, end=None):
+    u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+    return weighted(u[:, first:end], s[first:end], vh[first:end])
+
+
+def stock_polar(a):
+    u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+    return u @ vh, vh.conj().T * s @ vh
+
+
+def low_rank(a):
+    return a[:, :5] @ a[:5]
+
+
+def stock_deficient(a, b):
+    x = jnp.linalg.pinv(low_rank(a), rtol=1e-10) @ b
+    return x, (abs(b - low_rank(a) @ x) ** 2).sum(0)
 
 
 SQUARE, TALL, WIDE = (N, N), (N, 14), (N, 31)
@@ -117,6 +159,34 @@ CASES = {
     ),
     "tall lstsq": (TALL, lambda m, a, b: m.lstsq(a, b)[:2], stock_lstsq),
     "wide lstsq": (WIDE, lambda m, a, b: m.lstsq(a, b)[:2], stock_lstsq),
+    "deficient lstsq": (WIDE, lambda m, a, b: m.lstsq(low_rank(a), b, 1e-10)[:2], stock_deficient),
+    "eigh": (
+        SQUARE,
+        lambda m, a, b: (eigenpairs(*m.eigh(a)), m.eigvalsh(a, "L")),
+        lambda a, b: (eigenpairs(*jnp.linalg.eigh(a)), jnp.linalg.eigvalsh(mirrored(a))),
+    ),
+    "some eigenpairs": (
+        SQUARE,
+        lambda m, a, b: eigenpairs(*m.eigh(a, subset_by_index=(2, 7))),
+        lambda a, b: some_eigenpairs(*jnp.linalg.eigh(a)),
+    ),
+    "generalized eigh": (
+        SQUARE,
+        lambda m, a, b: eigenpairs(*m.eigh(a, metric(b))),
+        lambda a, b: stock_generalized(a, metric(b)),
+    ),
+    "svd": (SQUARE, lambda m, a, b: weighted(*m.svd(a)), lambda a, b: stock_svd(a)),
+    "part of a wide svd": (
+        WIDE,
+        lambda m, a, b: weighted(*m.svd(a, subset_by_index=(1, 4))),
+        lambda a, b: stock_svd(a, 1, 4),
+    ),
+    "singular values": (
+        TALL,
+        lambda m, a, b: m.svd(a, compute_uv=False),
+        lambda a, b: jnp.linalg.svd(a, compute_uv=False),
+    ),
+    "polar": (TALL, lambda m, a, b: m.polar(a), lambda a, b: stock_polar(a)),
     "products": (
         TALL,
         lambda m, a, b: (
@@ -178,7 +248,7 @@ def test_first_derivatives(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["cho_factor", "whiten", "lu_factor", "tall qr", "tall lstsq"])
+@pytest.mark.parametrize("name", ["cho_factor", "whiten", "lu_factor", "tall qr", "tall lstsq", "eigh", "svd"])
 def test_second_derivatives(name):
     compare(name, LAYOUTS["1x1"], "float64", second=True)
 
@@ -201,6 +271,11 @@ def test_whitening_has_its_true_derivative():
 def test_complete_q_has_no_derivative():
     with pytest.raises(NotImplementedError, match="mode='reduced'"):
         jax.grad(lambda a: linalg.qr(a, "complete").Q.sum())(random(TALL, "float64"))
+
+
+def test_complete_singular_vectors_have_no_derivative():
+    with pytest.raises(NotImplementedError, match="full_matrices=False"):
+        jax.grad(lambda a: linalg.svd(a).U.sum())(random(TALL, "float64"))
 
 
 def test_a_failure_makes_the_gradient_nan():
@@ -244,10 +319,13 @@ def test_inside_shard_map(check_vma):
 
     def local(a, b):
         factor = linalg.cho_factor(a, sharding=MAIN.spec)
-        return factor.solve(b), factor.slogdet()[1], linalg.matmul(a, a, sharding=MAIN.spec)
+        w, v = linalg.eigh(a, sharding=MAIN.spec)
+        squares = linalg.matmul(a, v**2, sharding=MAIN.spec)
+        return factor.solve(b), factor.slogdet()[1] * w, squares
 
     def whole(a, b):
-        return jnp.linalg.solve(a, b), jnp.linalg.slogdet(a)[1], a @ a
+        w, v = jnp.linalg.eigh(a)
+        return jnp.linalg.solve(a, b), jnp.linalg.slogdet(a)[1] * w, a @ v**2
 
     specs = {"in_specs": (MAIN.spec, rows), "out_specs": (rows, P(), MAIN.spec)}
     ours = jax.shard_map(local, mesh=MAIN.mesh, check_vma=check_vma, **specs)
@@ -278,7 +356,7 @@ def test_likelihood_gradient_needs_few_shards(name, monkeypatch):
 
 
 @pytest.mark.skipif(MAIN.mesh.size < 4, reason="needs four devices")
-@pytest.mark.parametrize("routine", ["inv", "cholesky", "qr", "gram", "lstsq"])
+@pytest.mark.parametrize("routine", ["inv", "cholesky", "qr", "gram", "lstsq", "eigh", "svd"])
 def test_no_derivative_gathers(routine):
     n = 512
     a = jax.ShapeDtypeStruct((n, n), np.float32, sharding=MAIN.sharding)

@@ -102,11 +102,24 @@ def test_least_squares(name, shape, dtype):
     repeated = a.copy()
     repeated[-1], repeated[:, -1] = repeated[0], repeated[:, 0]
     repeated[-1, -1] = repeated[0, 0]
-    for deficient in [repeated, 0 * a, with_singular_values(shape, dtype, 1 / eps)]:
+    low_rank = a[:, :7] @ a[:7]
+    for deficient in [repeated, 0 * a, low_rank]:
         x, residuals, rank, _ = linalg.lstsq(deficient, b, sharding=sharding)
-        assert rank < min(shape)
-        assert np.isnan(fetch(x)).all()
-        assert np.isnan(fetch(residuals)).all()
+        expected, _, expected_rank, values = np.linalg.lstsq(deficient, b, eps * max(shape))
+        assert rank == expected_rank < min(shape)
+        condition = values[0] / values[rank - 1] if rank else 1
+        tolerance = 30 * eps * condition * abs(expected).max()
+        np.testing.assert_allclose(fetch(x), expected, rtol=0, atol=tolerance)
+        squares = (abs(b - deficient @ expected) ** 2).sum(0)
+        np.testing.assert_allclose(fetch(residuals), squares, rtol=300 * eps)
+
+
+def test_deficient_system_with_a_solution_has_a_small_residual():
+    a = with_singular_values((96, 96), "float64", 1e20)
+    b = a @ random(96, "float64")
+    x, residuals, rank, _ = linalg.lstsq(MAIN.put(a), b, numpy_resid=True)
+    assert (rank, residuals.shape) == (np.linalg.matrix_rank(a), (0,))
+    assert np.linalg.norm(b - a @ fetch(x)) < 1e-13
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
@@ -127,4 +140,4 @@ def test_deficiency_that_the_diagonal_hides():
     mild = with_singular_values((n, n), "float64", 1e4)
     for scale, rcond, rank in [(1, 1e-5, n), (1e-200, 1e-5, n), (1e200, 1e-5, n)]:
         assert linalg.lstsq(MAIN.put(scale * mild), b, rcond)[2] == rank
-    assert linalg.lstsq(MAIN.put(mild), b, 1e-3)[2] < n
+    assert linalg.lstsq(MAIN.put(mild), b, 2e-3)[2] == np.linalg.matrix_rank(mild, 2e-3)

@@ -27,6 +27,17 @@ class QRResult(NamedTuple):
     R: jax.Array
 
 
+class EighResult(NamedTuple):
+    eigenvalues: jax.Array
+    eigenvectors: jax.Array
+
+
+class SVDResult(NamedTuple):
+    U: jax.Array
+    S: jax.Array
+    Vh: jax.Array
+
+
 def as_operand(x: Any, name: str) -> Operand:
     """A NumPy array stays one, so that it can go to the devices block by block."""
     if isinstance(x, jax.Array):

@@ -40,6 +40,9 @@ class Routine(enum.IntEnum):
     PERMUTE = enum.auto()
     SUM = enum.auto()
     PLACE = enum.auto()
+    EIGH = enum.auto()
+    EIGH_SOME = enum.auto()
+    PROJECTOR = enum.auto()
 
 
 # In the order of mla_option's bits.
@@ -66,6 +69,10 @@ class Dimension(NamedTuple):
 NOTHING = Dimension()
 
 
+def _round_up(n: int, multiple: int) -> int:
+    return -(-n // multiple) * multiple
+
+
 @dataclasses.dataclass(frozen=True)
 class Team:
     """The devices of a call, and the settings that it was traced with."""
@@ -76,6 +83,20 @@ class Team:
     forced_tile: int | None
     highest: bool
     borrow: bool
+
+    def dimension(self, size: int) -> Dimension:
+        return Dimension(
+            size, _round_up(size, self.grid.shape[0]), _round_up(size, self.factor_shape[1])
+        )
+
+    def square(self, size: int) -> Dimension:
+        """Padded alike in both directions, as the interleaved order needs."""
+        return Dimension(size, *[_round_up(size, self.grid.segments)] * 2)
+
+    def thin(self, count: int) -> Dimension:
+        """A few columns, all of which the first grid column holds."""
+        q, plain = self.grid.shape[1], self.dimension(count)
+        return plain._replace(as_cols=count * q) if q > 1 else plain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +126,8 @@ def run(
     if any(x.size == 0 for x in operands) or not (written or all(fresh[0][0])):
         zeros = (jnp.zeros(*result) for result in fresh)
         return *written, *(_compat.vary(x, _compat.varying_axes(operands[0])) for x in zeros)
-    if routine < Routine.TRIANGULAR_SOLVE and team.factor_shape != grid.shape:
+    factors = not Routine.TRIANGULAR_SOLVE <= routine <= Routine.PLACE
+    if factors and team.factor_shape != grid.shape:
         grid = _Rearranged(grid.mesh, grid.rows, grid.cols, team.factor_shape)
         options["slabs"] = True
 

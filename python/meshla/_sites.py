@@ -73,19 +73,9 @@ def for_factoring(site: Site, rows: int, cols: int) -> Site:
     return Site(team, site.batch)
 
 
-def _round_up(n: int, multiple: int) -> int:
-    return -(-n // multiple) * multiple
-
-
-def dimension(site: Site, size: int) -> Dimension:
-    return Dimension(
-        size, _round_up(size, site.grid.shape[0]), _round_up(size, site.team.factor_shape[1])
-    )
-
-
 def matrix_form(site: Site, a: Operand) -> Form:
     rows, cols = whole_shape(a, site.grid)
-    return Form(dimension(site, rows), dimension(site, cols))
+    return Form(site.team.dimension(rows), site.team.dimension(cols))
 
 
 def square_size(a: Operand, grid: Grid) -> int:
@@ -99,14 +89,16 @@ def square_size(a: Operand, grid: Grid) -> int:
 
 
 def square_form(site: Site, n: int) -> Form:
-    """Padded alike in both directions, as the interleaved order needs."""
-    both = Dimension(n, *[_round_up(n, site.grid.segments)] * 2)
-    return Form(both, both)
+    return Form(site.team.square(n), site.team.square(n))
 
 
-def thin_dimension(site: Site, count: int) -> Dimension:
-    q = site.grid.shape[1]
-    return dimension(site, count)._replace(as_cols=count * q) if q > 1 else dimension(site, count)
+def plan_square(
+    a: Operand, sharding: Any, precision: _operands.Precision, *others: Operand
+) -> tuple[Site, Form]:
+    site = find_site(a, sharding, precision, *others)
+    n = square_size(a, site.grid)
+    site = for_factoring(site, n, n)
+    return site, square_form(site, n)
 
 
 def sides_form(site: Site, b: Operand, rows: Dimension | None) -> Form:
@@ -121,8 +113,8 @@ def sides_form(site: Site, b: Operand, rows: Dimension | None) -> Form:
     _grid.check_mesh(b, grid)
     count = 1 if b.ndim == 1 else b.shape[-1]
     if grid.manual or count <= min(site.team.forced_tile or math.inf, _MOST_THIN):
-        return Form(rows, thin_dimension(site, count), True, min(b.ndim, 2))
-    return Form(rows, dimension(site, count))
+        return Form(rows, site.team.thin(count), True, min(b.ndim, 2))
+    return Form(rows, site.team.dimension(count))
 
 
 def like_matrix(site: Site, a: Operand) -> Result:

@@ -20,8 +20,12 @@ static inline meshla_type mla_real_type(meshla_type type) {
   return mla_is_single(type) ? MESHLA_FLOAT32 : MESHLA_FLOAT64;
 }
 
+static inline int64_t mla_reals_per_entry(meshla_type type) {
+  return mla_is_complex(type) ? 2 : 1;
+}
+
 static inline int64_t mla_type_bytes(meshla_type type) {
-  return (int64_t)(mla_is_single(type) ? 4 : 8) * (mla_is_complex(type) ? 2 : 1);
+  return (mla_is_single(type) ? 4 : 8) * mla_reals_per_entry(type);
 }
 
 static inline int64_t mla_min(int64_t a, int64_t b) {
@@ -117,6 +121,14 @@ static inline mla_view mla_diagonal(mla_view v) {
   v.cols = 1;
   v.stride++;
   v.row_major = true;
+  return v;
+}
+
+/* A row-major view as real numbers: the two parts of a complex entry are neighbouring columns. */
+static inline mla_view mla_as_real(mla_view v) {
+  v.cols *= mla_reals_per_entry(v.type);
+  v.stride *= mla_reals_per_entry(v.type);
+  v.type = mla_real_type(v.type);
   return v;
 }
 

@@ -1,6 +1,6 @@
 #include "device/blas.h"
 
-static mla_scalar scalar(meshla_type type, double value) {
+mla_scalar mla_scalar_of(meshla_type type, double value) {
   if (mla_is_single(type))
     return (mla_scalar){.narrow = {(float)value, 0}};
   return (mla_scalar){.wide = {value, 0}};
@@ -35,7 +35,7 @@ void mla_blas_gemm(mla_blas blas, double alpha, mla_view a, mla_view b, double b
     return;
   }
   mla_blas_call call = {
-      .type = c.type, .alpha = scalar(c.type, alpha), .beta = scalar(c.type, beta)};
+      .type = c.type, .alpha = mla_scalar_of(c.type, alpha), .beta = mla_scalar_of(c.type, beta)};
   if (suits_vector_routine(a, b)) {
     call.m = (int)(a.row_major ? a.cols : a.rows);
     call.n = (int)(a.row_major ? a.rows : a.cols);
@@ -57,7 +57,7 @@ void mla_blas_gemm(mla_blas blas, double alpha, mla_view a, mla_view b, double b
 
 void mla_blas_trsm(mla_blas blas, mla_triangle triangle, mla_view t, mla_view b) {
   const bool vector = suits_vector_routine(t, b);
-  mla_blas_call call = {.type = b.type, .alpha = scalar(b.type, 1), .left = true};
+  mla_blas_call call = {.type = b.type, .alpha = mla_scalar_of(b.type, 1), .left = true};
   call.unit = triangle.diagonal == MLA_UNIT_DIAGONAL;
   /* BLAS names the triangle as it is stored. */
   call.lower = triangle.lower != t.row_major;
@@ -79,8 +79,8 @@ static void herk(mla_blas blas, double alpha, mla_view a, mla_view c) {
       .type = c.type,
       .n = (int)c.rows,
       .k = (int)a.cols,
-      .alpha = scalar(c.type, alpha),
-      .beta = scalar(c.type, 1),
+      .alpha = mla_scalar_of(c.type, alpha),
+      .beta = mla_scalar_of(c.type, 1),
       .a = operand(blas, c.row_major ? mla_conjugate(a) : a),
       .c = operand(blas, c.row_major ? mla_transpose(c) : c),
       .lower = !c.row_major,

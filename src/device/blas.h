@@ -22,6 +22,8 @@ typedef union mla_scalar {
   float narrow[2];
 } mla_scalar;
 
+mla_scalar mla_scalar_of(meshla_type type, double value);
+
 typedef struct mla_blas_call {
   meshla_type type;
   int m, n, k;

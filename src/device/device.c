@@ -112,3 +112,29 @@ void mla_conclude(mla_device *device, const mla_verdict *verdict, mla_view a, in
   if (mla_ok(device->error))
     device->ops->conclude(device, verdict, a, info, log_determinant);
 }
+
+void mla_chase(mla_device *device, mla_sweeps sweeps) {
+  if (mla_ok(device->error) && sweeps.count > 0)
+    device->ops->chase(device, sweeps);
+}
+
+void mla_join_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view u, mla_view v) {
+  if (has_work(device, v))
+    device->ops->join_sweeps(device, vectors, width, u, v);
+}
+
+void mla_secular_vectors(mla_device *device, const mla_pole *poles, const mla_root *roots,
+                         mla_view y) {
+  if (has_work(device, y))
+    device->ops->secular_vectors(device, poles, roots, y);
+}
+
+void mla_rotate_rows(mla_device *device, const mla_rotation *rotations, int64_t count, mla_view y) {
+  if (has_work(device, y) && count > 0)
+    device->ops->rotate_rows(device, rotations, count, y);
+}
+
+bool mla_transfer(mla_device *device, void *to, const void *from, size_t bytes) {
+  return !device->error->disconnected &&
+         (bytes == 0 || device->ops->transfer(device, to, from, bytes));
+}

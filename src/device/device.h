@@ -62,6 +62,18 @@ typedef struct mla_device_ops {
   /* Writes info and log det(L L^H) in A's real type. After a failure, that and A become NaN. */
   void (*conclude)(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
                    void *log_determinant);
+
+  void (*chase)(mla_device *device, mla_sweeps sweeps);
+  /* Joins the k-th reflectors of a group of sweeps into I - U V^H, for every k. `vectors` starts
+   * one row below its first sweep. The blocks of U and V are stacked, each with width + V.cols
+   * rows, and row-major. */
+  void (*join_sweeps)(mla_device *device, mla_view vectors, int64_t width, mla_view u, mla_view v);
+  /* The next two take real row-major views, and lists in device memory. This one fills Y with
+   * eigenvectors, given a pole for each row and a root for each column. */
+  void (*secular_vectors)(mla_device *device, const mla_pole *poles, const mla_root *roots,
+                          mla_view y);
+  /* From the last rotation to the first. */
+  void (*rotate_rows)(mla_device *device, const mla_rotation *rotations, int64_t count, mla_view y);
 } mla_device_ops;
 
 struct mla_device {
@@ -100,5 +112,12 @@ void mla_check_finite(mla_device *device, mla_view a, int64_t row, int64_t col,
 void mla_reset_verdict(mla_device *device, mla_verdict *verdict);
 void mla_conclude(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
                   void *log_determinant);
+void mla_chase(mla_device *device, mla_sweeps sweeps);
+void mla_join_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view u, mla_view v);
+void mla_secular_vectors(mla_device *device, const mla_pole *poles, const mla_root *roots,
+                         mla_view y);
+void mla_rotate_rows(mla_device *device, const mla_rotation *rotations, int64_t count, mla_view y);
+/* The table's `transfer`, unless there is nothing to copy or a message has been lost. */
+bool mla_transfer(mla_device *device, void *to, const void *from, size_t bytes);
 
 #endif

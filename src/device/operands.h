@@ -68,4 +68,41 @@ typedef struct mla_pivot_place {
   int64_t step, row;
 } mla_pivot_place;
 
+/* The widest band that a device reduces to tridiagonal form, and the most sweeps in a group. */
+enum { MLA_WIDEST_BAND = 64 };
+
+/* Sweeps of bulge chasing on the lower triangle of a column-major Hermitian band, which has room
+ * for twice its width. Sweep s clears column s with reflectors I - v v^H, which act on rows
+ * [s + 1 + k width, s + 1 + (k + 1) width) for k = 0, 1, ... */
+typedef struct mla_sweeps {
+  mla_view band;
+  int64_t width, first, count;
+  /* Column-major, from row and sweep `first` on: each sweep's v, end to end. May have no data. */
+  mla_view vectors;
+  int32_t *progress; /* room for count + 1 numbers, in device memory */
+} mla_sweeps;
+
+/* Below this sum of squares a column of the band is left alone. The matrix has been scaled to 1. */
+#define MLA_NEGLIGIBLE_SQUARES 1e-280
+
+/* An eigenvector of diag(d) + rho z z^T has the entries scale z / ((d - pole) - offset), or else is
+ * column `unit` of the identity. */
+typedef struct mla_pole {
+  double d, z;
+} mla_pole;
+
+typedef struct mla_root {
+  double pole, offset, scale;
+  int64_t unit; /* or -1 */
+} mla_root;
+
+#define MLA_SECULAR_ENTRY(p, root, row) \
+  ((root).scale * (p).z == 0 ? (row) == (root).unit : (root).scale * (p).z / (((p).d - (root).pole) - (root).offset))
+
+/* (row a, row b) becomes (c a - s b, s a + c b). */
+typedef struct mla_rotation {
+  int32_t a, b;
+  double c, s;
+} mla_rotation;
+
 #endif

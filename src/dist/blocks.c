@@ -57,14 +57,8 @@ void mla_transpose_blocks(const mla_grid_comms *comms, mla_view from, int64_t ro
       const mla_view source = strip_at(out, top, height), target = strip_at(in, top, height);
       const mla_view sent = mla_dense_like(outgoing, source);
       const mla_view received = mla_dense(incoming, to.type, target.rows, target.cols, true);
-      mla_message messages[2];
-      int count = 0;
-      if (!mla_is_empty(sent))
-        messages[count++] = mla_parcel(sent, receiver, true);
-      if (!mla_is_empty(received))
-        messages[count++] = mla_parcel(received, sender, false);
       mla_copy(all->device, source, sent);
-      mla_exchange(all, messages, count);
+      mla_trade(all, sent, receiver, received, sender);
       mla_copy(all->device, received, target);
     }
   }

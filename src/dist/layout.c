@@ -30,6 +30,35 @@ bool mla_layout_interleaved(mla_layout *layout, mla_blocking blocking, int64_t s
   return true;
 }
 
+bool mla_layout_rising(mla_layout *layout, mla_blocking blocking, int64_t segments, int64_t tile,
+                       mla_error *error) {
+  const int64_t length = blocking.padded / segments, rounds = length / tile;
+  const int64_t per_rank = segments / blocking.comm->size;
+  if (!begin(layout, blocking.comm, segments * (rounds + 1), error))
+    return false;
+  /* Each pass takes from every segment its remainder if that has this size, or a whole tile. */
+  for (int64_t pass = 1; pass < tile + rounds; pass++) {
+    for (int64_t segment = 0; segment < segments; segment++) {
+      const int64_t origin = segment * length, filled = mla_min(length, blocking.size - origin);
+      if (pass < tile && filled % tile == pass)
+        append(layout, origin, pass, segment / per_rank);
+      if (pass >= tile && pass - tile < filled / tile)
+        append(layout, origin + filled % tile + (pass - tile) * tile, tile, segment / per_rank);
+    }
+  }
+  return true;
+}
+
+bool mla_layout_stacked(mla_layout *layout, const mla_layout *half, mla_error *error) {
+  if (!begin(layout, half->comm, 2 * half->count, error))
+    return false;
+  for (int64_t k = 0; k < 2 * half->count; k++) {
+    const mla_tile tile = half->tiles[k % half->count];
+    append(layout, layout->size, tile.size, tile.owner);
+  }
+  return true;
+}
+
 /* What each rank still has room for, and whose turn it is. */
 typedef struct dealer {
   int64_t *room;
@@ -89,6 +118,13 @@ bool mla_layout_block_cyclic(mla_layout *layout, const mla_comm *comm, int64_t s
   for (int64_t k = 0; k < count; k++)
     append(layout, k * tile, mla_min(tile, size - k * tile), (first_owner + k) % comm->size);
   return true;
+}
+
+int64_t mla_position(const mla_layout *layout, int64_t k) {
+  int64_t position = 0;
+  for (int64_t i = 0; i < k; i++)
+    position += layout->tiles[i].size;
+  return position;
 }
 
 void mla_layout_destroy(mla_layout *layout) {

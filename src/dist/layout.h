@@ -33,6 +33,13 @@ typedef struct mla_blocking {
 bool mla_layout_interleaved(mla_layout *layout, mla_blocking blocking, int64_t segments,
                             int64_t tile, mla_error *error);
 
+/* The same, but the tiles that are cut short come first, so that sizes never fall. */
+bool mla_layout_rising(mla_layout *layout, mla_blocking blocking, int64_t segments, int64_t tile,
+                       mla_error *error);
+
+/* The rows of two matrices that are laid out by `half`, one on top of the other. */
+bool mla_layout_stacked(mla_layout *layout, const mla_layout *half, mla_error *error);
+
 typedef enum mla_dealing {
   /* As JAX has it. Ranks would fall idle one after another in a factorization. */
   MLA_BLOCKED,
@@ -59,6 +66,9 @@ static inline int64_t mla_held(const mla_layout *layout, int64_t first, int64_t 
 static inline int64_t mla_extent(const mla_layout *layout) {
   return layout->tiles[layout->count].before;
 }
+
+/* How many indices, on all ranks, belong to the tiles before tile k. */
+int64_t mla_position(const mla_layout *layout, int64_t k);
 
 /* The first `count` tiles alone. Its size is not set. */
 static inline mla_layout mla_leading(const mla_layout *layout, int64_t count) {

@@ -18,8 +18,18 @@ mla_view mla_broadcast_view(const mla_comm *comm, int root, mla_view v, void *bu
 }
 
 void mla_sum_view(const mla_comm *comm, mla_view v) {
-  const int64_t reals = v.rows * v.cols * (mla_is_complex(v.type) ? 2 : 1);
+  const int64_t reals = v.rows * v.cols * mla_reals_per_entry(v.type);
   mla_reduce(comm, (mla_reduction){.data = v.data, .count = reals, .real = mla_real_type(v.type)});
+}
+
+void mla_trade(const mla_comm *comm, mla_view sent, int to, mla_view received, int from) {
+  mla_message messages[2];
+  int count = 0;
+  if (!mla_is_empty(sent))
+    messages[count++] = mla_parcel(sent, to, true);
+  if (!mla_is_empty(received))
+    messages[count++] = mla_parcel(received, from, false);
+  mla_exchange(comm, messages, count);
 }
 
 static bool needs_turning(const mla_layout *from, const mla_layout *to) {

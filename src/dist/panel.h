@@ -18,6 +18,9 @@ mla_view mla_share_column(mla_matrix a, int64_t column, int64_t first, void *buf
 /* Adds up a dense view over the ranks, in place. */
 void mla_sum_view(const mla_comm *comm, mla_view v);
 
+/* Sends one dense view and receives another. Either may be empty. */
+void mla_trade(const mla_comm *comm, mla_view sent, int to, mla_view received, int from);
+
 /* Room to give the rows of a panel another layout. */
 typedef struct mla_turn {
   const mla_layout *from, *to; /* cut alike, and one on each of the grid's two communicators */

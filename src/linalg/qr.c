@@ -29,7 +29,7 @@ static buffers take_buffers(mla_workspace *workspace, mla_qr_factors f, int64_t 
   b.sums = mla_take_entries(workspace, type, tile * cols);
   b.weights = mla_take_entries(workspace, type, tile * cols);
   b.packing =
-      mla_take_packing(workspace, f.engine, MLA_NORMWISE, type, mla_max(rows, tile), cols, tile);
+      mla_take_packing(workspace, f.engine, f.accuracy, type, mla_max(rows, tile), cols, tile);
   return b;
 }
 
@@ -51,10 +51,10 @@ static mla_view share_vectors(mla_qr_factors f, int64_t k, const buffers *b) {
 }
 
 /* C = H C or H^H C, on rows from tile k on. All but the first `ahead` columns are left running. */
-static void reflect(mla_qr_factors f, int64_t k, bool adjoint, mla_view c, int64_t ahead,
-                    buffers *b) {
+static void reflect_by(mla_view v, mla_qr_factors f, int64_t k, bool adjoint, mla_view c,
+                       int64_t ahead, buffers *b) {
   mla_device *device = mla_device_of(f.a);
-  const mla_view v = share_vectors(f, k, b), t = t_of(f, k);
+  const mla_view t = t_of(f, k);
   const mla_view sums = mla_dense(b->sums, c.type, v.cols, c.cols, true);
   const mla_view w = mla_dense_like(b->weights, sums);
   mla_join_lanes(device);
@@ -67,6 +67,11 @@ static void reflect(mla_qr_factors f, int64_t k, bool adjoint, mla_view c, int64
   mla_join_lanes(device);
   mla_update_columns(device, MLA_BACKGROUND, c, product, ahead, c.cols, &b->rest);
   mla_update_columns(device, MLA_FOREGROUND, c, product, 0, ahead, &b->next);
+}
+
+static void reflect(mla_qr_factors f, int64_t k, bool adjoint, mla_view c, int64_t ahead,
+                    buffers *b) {
+  reflect_by(share_vectors(f, k, b), f, k, adjoint, c, ahead, b);
 }
 
 static void factor_panel(mla_qr_factors f, int64_t k, const mla_reflector_buffers *panel) {
@@ -122,4 +127,20 @@ void mla_form_q(mla_qr_factors f, mla_matrix q, mla_workspace workspace) {
     reflect(f, k, false, mla_rows_from(mla_columns(q, first, q.cols->count), q.rows, k), 0, &b);
   }
   mla_join_lanes(mla_device_of(q));
+}
+
+void mla_form_q_in_place(mla_qr_factors f, mla_workspace workspace) {
+  const mla_matrix a = f.a;
+  buffers b = take_buffers(&workspace, f, a.local.cols);
+  if (mla_measuring(&workspace))
+    return;
+  for (int64_t k = a.cols->count - 1; k >= 0; k--) {
+    const mla_view v = share_vectors(f, k, &b);
+    if (mla_owns(a.cols, k))
+      mla_zero(mla_device_of(a), mla_column(a, k), MLA_ALL);
+    if (mla_owns_diagonal(a, k))
+      mla_fill(mla_device_of(a), 1, mla_diagonal(mla_diagonal_tile(a, k)));
+    reflect_by(v, f, k, false, mla_trailing(a, k), 0, &b);
+  }
+  mla_join_lanes(mla_device_of(a));
 }

@@ -10,6 +10,7 @@ typedef struct mla_qr_factors {
   mla_matrix a;
   mla_view t;
   mla_engine engine;
+  mla_accuracy accuracy;
 } mla_qr_factors;
 
 /* All are collective. The other matrices are row-major, with rows laid out as A's. */
@@ -20,5 +21,8 @@ void mla_apply_q(mla_qr_factors f, bool adjoint, mla_view b, mla_workspace works
 
 /* Overwrites zeros with Q's first columns. Their tiles are in the caller's order. */
 void mla_form_q(mla_qr_factors f, mla_matrix q, mla_workspace workspace);
+
+/* Overwrites the factors of a matrix that is not wide with Q's first columns. */
+void mla_form_q_in_place(mla_qr_factors f, mla_workspace workspace);
 
 #endif

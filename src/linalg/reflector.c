@@ -48,20 +48,24 @@ static mla_view small(const mla_reflector_buffers *b, int i, meshla_type type, i
   return mla_dense(b->small[i], type, rows, cols, false);
 }
 
-/* With D = diag(tau), T = (I + D striu(V^H V))^-1 D, which also holds where tau is 0. V is as
- * geqrf left it, and is completed here. */
-static mla_view form_t(const mla_reflector_buffers *b, int into, mla_view v) {
-  mla_device *device = b->stack.comm->device;
-  const int64_t n = v.cols;
-  const mla_view t = small(b, into, v.type, n, n), gram = small(b, 1, v.type, n, n);
-  const mla_view system = small(b, 2, v.type, n, n);
-  mla_complete_vectors(device, v);
+/* With D = diag(tau), T = (I + D striu(V^H V))^-1 D, which also holds where tau is 0. */
+mla_view mla_form_t(mla_device *device, mla_view v, mla_view tau, void *const squares[3]) {
+  const mla_view t = mla_dense(squares[0], v.type, v.cols, v.cols, v.row_major);
+  const mla_view gram = mla_dense_like(squares[1], t), system = mla_dense_like(squares[2], t);
   mla_gemm(device, 1, mla_adjoint(v), v, 0, gram);
   mla_zero(device, t, MLA_ALL);
-  mla_copy(device, mla_dense(b->tau, v.type, n, 1, true), mla_diagonal(t));
+  mla_copy(device, tau, mla_diagonal(t));
   mla_gemm(device, 1, t, gram, 0, system);
   mla_trsm(device, (mla_triangle){false, MLA_UNIT_DIAGONAL}, system, t);
   return t;
+}
+
+/* V is as geqrf left it, and is completed here. */
+static mla_view form_t(const mla_reflector_buffers *b, int into, mla_view v) {
+  mla_device *device = b->stack.comm->device;
+  mla_complete_vectors(device, v);
+  return mla_form_t(device, v, mla_dense(b->tau, v.type, v.cols, 1, true),
+                    (void *[]){b->small[into], b->small[1], b->small[2]});
 }
 
 typedef struct reflector {
@@ -95,7 +99,7 @@ void mla_reflect_panel(const mla_reflector_buffers *buffers, const mla_layout *r
   const mla_stack *stack = &buffers->stack;
   mla_device *device = rows->comm->device;
   const int root = rows->tiles[k].owner;
-  const int64_t n = piece.cols, top = mla_held(rows, k, k + 1);
+  const int64_t n = piece.cols, top = mla_min(mla_held(rows, k, k + 1), n);
   mla_set_heights(stack, rows, k);
   for (int rank = 0; rank < rows->comm->size && buffers->own; rank++)
     stack->heights[rank] = mla_min(stack->heights[rank], rank == root ? 2 * n : n);

@@ -16,9 +16,12 @@ mla_reflector_buffers mla_take_reflector_buffers(mla_workspace *workspace, meshl
                                                  const mla_layout *rows, const mla_layout *cols);
 
 /* Collective over the rows' communicator. `piece` is this rank's rows of tiles k and on, and gets
- * R and V as geqrf leaves them. The owner of tile k gets T. */
+ * R and V as geqrf leaves them. It is no wider than tile k, whose owner gets T. */
 void mla_reflect_panel(const mla_reflector_buffers *buffers, const mla_layout *rows, int64_t k,
                        mla_view piece, mla_view t);
+
+/* T for a complete V, in the first of three buffers of T's size. */
+mla_view mla_form_t(mla_device *device, mla_view v, mla_view tau, void *const squares[3]);
 
 /* Writes out the zeros and ones of V that geqrf leaves implicit. */
 void mla_complete_vectors(mla_device *device, mla_view v);

@@ -24,7 +24,7 @@ typedef struct operand {
   int transposed_by; /* an option */
 } operand;
 
-typedef enum ordering { NATURAL, INTERLEAVED, DEALT_SQUARE, DEALT } ordering;
+typedef enum ordering { NATURAL, INTERLEAVED, RISING, DEALT_SQUARE, DEALT } ordering;
 
 typedef struct routine {
   mla_sharded_routine *run;
@@ -80,6 +80,11 @@ static const routine routines[MLA_ROUTINE_COUNT] = {
                    {WRITTEN(MATRIX, M, K), READ(ROW_ORDER, M, M)}},
   [MLA_SUM] = {mla_sharded_sum, NATURAL, MLA_NO_PANELS, {WRITTEN(DIAGONAL, M, M)}},
   [MLA_PLACE] = {mla_sharded_place, NATURAL, MLA_NO_PANELS, {FRESH(SCALAR, M, M)}},
+  [MLA_EIGH] = {mla_sharded_eigh, RISING, MLA_QR, {WRITTEN(MATRIX, M, M), FRESH(DIAGONAL, M, M)}},
+  [MLA_EIGH_SOME] = {mla_sharded_eigh, RISING, MLA_QR,
+                     {WRITTEN(TO_FACTOR, M, M), FRESH(DIAGONAL, M, M), FRESH(MATRIX, M, K)}},
+  [MLA_PROJECTOR] = {mla_sharded_projector, DEALT_SQUARE, MLA_QR,
+                     {WRITTEN(MATRIX, M, M), WRITTEN(TO_FACTOR, M, M)}},
 };
 // clang-format on
 
@@ -111,9 +116,13 @@ bool mla_sharded_check(const mla_problem *p, mla_error *error) {
       valid =
           valid && within(d->padded[axis], d->size, most) && d->padded[axis] % p->grid[axis] == 0;
   }
-  const int64_t *square = p->dimensions[MLA_M].padded;
-  if (valid && routines[p->routine].ordering == INTERLEAVED)
-    valid = square[MLA_ROWS] == square[MLA_COLS];
+  const mla_dimension *m = &p->dimensions[MLA_M];
+  const ordering order = valid ? routines[p->routine].ordering : NATURAL;
+  if (order == INTERLEAVED || order == RISING)
+    valid = m->padded[MLA_ROWS] == m->padded[MLA_COLS];
+  if (order == RISING)
+    valid = valid && m->tile <= MLA_WIDEST_BAND &&
+            within(m->size, mla_max(p->dimensions[MLA_N].size + p->dimensions[MLA_K].size, 1), most);
   return valid ||
          mla_fail(error, MESHLA_ERROR_ARGUMENT,
                   "the call's description is not valid. Each dimension must be below 2^31");
@@ -209,7 +218,8 @@ static void lay_out(const mla_sharded_call *call, mla_layout pair[2], mla_dimens
 }
 
 static mla_panel_size panels(const mla_sharded_call *call) {
-  const mla_layout *rows = &call->factor[MLA_ROWS], *cols = &call->factor[MLA_COLS];
+  const mla_layout *cols = &call->factor[MLA_COLS];
+  const mla_layout *rows = call->problem.routine == MLA_PROJECTOR ? call->second : call->factor;
   const int64_t width = mla_min(rows->widest, cols->widest);
   mla_panel_size size = {routines[call->problem.routine].panels, (meshla_type)call->problem.type,
                          width, width};
@@ -225,13 +235,15 @@ mla_job mla_sharded_job(mla_sharded_call *call, mla_error *error) {
   const ordering order = routines[p->routine].ordering;
   for (mla_dimension_name name = MLA_M; name < MLA_DIMENSION_COUNT; name++)
     lay_out(call, call->blocked[name], name, name, MLA_BLOCKED, error);
-  for (mla_axis axis = MLA_ROWS; axis <= MLA_COLS && order == INTERLEAVED; axis++)
-    mla_layout_interleaved(&call->factor[axis], blocking(call, MLA_M, axis), segments(p),
+  for (mla_axis axis = MLA_ROWS; axis <= MLA_COLS && (order == INTERLEAVED || order == RISING); axis++)
+    (order == RISING ? mla_layout_rising : mla_layout_interleaved)(&call->factor[axis], blocking(call, MLA_M, axis), segments(p),
                            p->dimensions[MLA_M].tile, error);
   if (order == DEALT || order == DEALT_SQUARE)
     lay_out(call, call->factor, MLA_M, order == DEALT ? MLA_N : MLA_M, MLA_DEALT, error);
   if (p->routine == MLA_QR_FORM_Q)
-    lay_out(call, call->dealt_k, MLA_K, MLA_K, MLA_DEALT, error);
+    lay_out(call, call->second, MLA_K, MLA_K, MLA_DEALT, error);
+  if (p->routine == MLA_PROJECTOR && mla_ok(error))
+    mla_layout_stacked(&call->second[MLA_ROWS], &call->factor[MLA_ROWS], error);
   if (!mla_ok(error))
     return (mla_job){0};
   return (mla_job){run, call, mla_fingerprint("sharded", p, sizeof *p), panels(call)};
@@ -242,6 +254,6 @@ void mla_sharded_release(mla_sharded_call *call) {
     for (int name = MLA_M; name < MLA_DIMENSION_COUNT; name++)
       mla_layout_destroy(&call->blocked[name][axis]);
     mla_layout_destroy(&call->factor[axis]);
-    mla_layout_destroy(&call->dealt_k[axis]);
+    mla_layout_destroy(&call->second[axis]);
   }
 }

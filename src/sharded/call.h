@@ -20,7 +20,7 @@ typedef struct mla_sharded_call {
   /* Each is a pair, by mla_axis. */
   mla_layout blocked[MLA_DIMENSION_COUNT][2];
   mla_layout factor[2]; /* the order of elimination */
-  mla_layout dealt_k[2];
+  mla_layout second[2]; /* for a routine that needs one more */
 } mla_sharded_call;
 
 bool mla_sharded_check(const mla_problem *problem, mla_error *error);

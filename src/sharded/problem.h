@@ -28,6 +28,9 @@ typedef enum mla_routine {
   MLA_PERMUTE,
   MLA_SUM, /* these two serve ranks that are in no mesh, and so lack JAX's own */
   MLA_PLACE,
+  MLA_EIGH,
+  MLA_EIGH_SOME,
+  MLA_PROJECTOR,
   MLA_ROUTINE_COUNT
 } mla_routine;
 

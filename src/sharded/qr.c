@@ -4,7 +4,7 @@
 
 static mla_qr_factors factors_at(const mla_sharded_call *call, int index) {
   return (mla_qr_factors){mla_as_factor(call, index), mla_whole_block(call, index + 1),
-                          mla_engine_of(call)};
+                          mla_engine_of(call), MLA_NORMWISE};
 }
 
 /* (a, triangles) */
@@ -27,7 +27,7 @@ void mla_sharded_apply_q(const mla_sharded_call *call, mla_workspace workspace) 
 void mla_sharded_form_q(const mla_sharded_call *call, mla_workspace workspace) {
   const mla_qr_factors f = factors_at(call, 0);
   const mla_matrix q = mla_as_blocked(call, 2);
-  const mla_matrix dealt = {q.local, f.a.rows, &call->dealt_k[MLA_COLS]};
+  const mla_matrix dealt = {q.local, f.a.rows, &call->second[MLA_COLS]};
   mla_form_q(f, dealt, workspace);
   mla_relayout(dealt, q.rows, q.cols, workspace);
 }

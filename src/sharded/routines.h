@@ -13,6 +13,7 @@ mla_sharded_routine mla_sharded_qr, mla_sharded_apply_q, mla_sharded_form_q, mla
 mla_sharded_routine mla_sharded_triangular_solve, mla_sharded_product;
 mla_sharded_routine mla_sharded_transpose, mla_sharded_resize, mla_sharded_permute;
 mla_sharded_routine mla_sharded_sum, mla_sharded_place;
+mla_sharded_routine mla_sharded_eigh, mla_sharded_projector;
 
 static inline bool mla_has(const mla_sharded_call *call, mla_option option) {
   return call->problem.options & option;

@@ -123,5 +123,24 @@ def column_sums(a: Block) -> jax.Array:
     return _assemble(a.data.sum(0), indices(a)[1][0], (a.cols.size,), a.team)
 
 
+def spread_out(a: Block, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A vector's entries for this block's rows, and for its columns. Those past its end are 1."""
+    padded = jnp.append(shared(values, a.team), 1)
+    i, j = (padded[jnp.minimum(index, len(values))] for index in indices(a))
+    return i, j
+
+
 def scale_columns(a: Block, factors: jax.Array) -> Block:
-    return a * jnp.append(factors, 1)[jnp.minimum(indices(a)[1], a.cols.size)]
+    return a * spread_out(a, factors)[1]
+
+
+def noise(a: Block, seed: int = 0) -> Block:
+    """A matrix like a, uniform in [-1/2, 1/2), that is a hash of the indices."""
+    i, j = indices(a)
+    bits = jnp.uint32(seed)
+    for index in (i, j, 0):
+        bits = (bits ^ jnp.uint32(index)) * jnp.uint32(0x9E3779B1) + jnp.uint32(1)
+        bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
+        bits ^= bits >> 13
+    values = ((bits >> 8).astype(jnp.float32) / 2**24 - 0.5).astype(a.dtype)
+    return keep(a.like(values), (i < a.rows.size) & (j < a.cols.size))

@@ -1,89 +1,137 @@
-"""Least squares through the QR factor of a tall matrix A, whose pseudo-inverse is R^-1 Q^H."""
+"""Least squares through the QR factor of a tall matrix A, whose pseudo-inverse is R^+ Q^H.
+
+Each operation also takes `inverse`, which is R itself unless R is close to singular."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from meshla._blocks import entries, qr
+from meshla._blocks import eigh, entries, norms, qr, svd
 from meshla._blocks.block import Block
-from meshla._blocks.operation import column_operation
-from meshla._blocks.products import product, solve_triangular
-from meshla._problem import Dimension
+from meshla._blocks.operation import Operation, column_operation
+from meshla._blocks.products import product, resize, solve_triangular
+from meshla._problem import NOTHING
 
-_ITERATIONS = 3
-
-
-@column_operation
-def solve(b: Block, f: Block, *, adjoint: bool) -> Block:
-    """A^+ b, or the shortest x with A^H x = b."""
-    r = qr.form_r(f)
-    if adjoint:
-        y = solve_triangular(b, r, part=qr.UPPER, adjoint=True)
-        return qr.apply_q(y, f, cols=f.cols, adjoint=False)
-    return solve_triangular(qr.apply_q(b, f, cols=f.cols, adjoint=True), r, part=qr.UPPER)
+# The two estimates of a norm may each be short by a factor of about 2.
+_MARGIN = 4
 
 
-@column_operation
-def residual(b: Block, f: Block) -> Block:
-    """b - A A^+ b"""
-    c = qr.reflect(b, f, True)
-    return qr.reflect(entries.keep(c, entries.indices(c)[0] >= f.cols.size), f, False)
+def _may_be_deficient(r: Block, rcond: jax.Array) -> jax.Array:
+    r = r * (1 / norms.unit(r))
+    least = _MARGIN * rcond * norms.estimate(lambda y, adjoint: product(r, y, adjoint), r)
+    inverse = norms.estimate(lambda y, flag: solve_triangular(y, r, part=qr.UPPER, adjoint=flag), r)
+    return ~(1 / inverse > least)
 
 
-solve.adjoint(lambda g, b, f, adjoint: solve(g, f, adjoint=not adjoint))
-residual.adjoint(lambda g, b, f: residual(g, f))
+@Operation
+def _invert(f: Block, rcond: Block) -> Block:
+    r, n = qr.form_r(f), f.cols.size
+
+    def typed(*arrays: jax.Array) -> list[jax.Array]:
+        return [eigh.typed_as(x, r.data) for x in arrays]
+
+    def regular() -> list[jax.Array]:
+        return typed(r.data, r.data, jnp.ones(n, jnp.finfo(r.dtype).dtype))
+
+    def singular() -> list[jax.Array]:
+        u, s, v = svd.decompose(r, eigh.Subset(0, r.cols), False)
+        return typed(v.data, u.data, svd.reciprocal(s, rcond.data * s[0]))
+
+    deficient = _may_be_deficient(r, rcond.data) if n else jnp.zeros((), bool)
+    data, *extras = lax.cond(deficient, singular, regular) if n else regular()
+    return Block(data, r.rows, r.cols, r.team, (*extras, deficient))
 
 
-# These rules never form Q.
-@solve.tangent
-def _(x: Block, b: Block, f: Block, db: Block, da: Block | None, *, adjoint: bool) -> Block:
-    if da is None:
-        return solve(db, f, adjoint=adjoint)
-    direct = db - product(da, x, adjoint)
-    if adjoint:
-        return solve(direct, f, adjoint=True) + residual(product(da, solve(x, f, adjoint=False)), f)
-    return solve(
-        direct + solve(product(da, residual(b, f), True), f, adjoint=True), f, adjoint=False
+def invert(f: Block, rcond: jax.Array) -> Block:
+    """R; or its V, with the extras (U, the reciprocals of the singular values that count, True)."""
+    return _invert(*lax.stop_gradient((f, Block(rcond, NOTHING, NOTHING, f.team))))
+
+
+def rank(inverse: Block) -> jax.Array:
+    return (inverse.extras[1] > 0).sum(dtype=jnp.int32)
+
+
+def _either(
+    inverse: Block, regular: Callable[[], Block], singular: Callable[[Block, Block], Block]
+) -> Block:
+    """`singular` gets U and V."""
+    u, _, deficient = inverse.extras
+    return lax.cond(deficient, lambda: singular(inverse.like(u), inverse.like(inverse.data)), regular)
+
+
+def _through(left: Block, weights: jax.Array, right: Block, b: Block) -> Block:
+    """L diag(weights) R^H b. As one matrix, that would lose the small residual."""
+    c = product(right, b, True)
+    return product(left, c * entries.spread_out(c, weights)[0])
+
+
+def _divide(b: Block, inverse: Block, adjoint: bool) -> Block:
+    weights = inverse.extras[1]
+    return _either(
+        inverse,
+        lambda: solve_triangular(b, inverse.like(inverse.data), part=qr.UPPER, adjoint=adjoint),
+        lambda u, v: _through(u, weights, v, b) if adjoint else _through(v, weights, u, b),
     )
 
 
-@residual.tangent
-def _(r: Block, b: Block, f: Block, db: Block, da: Block | None) -> Block:
+def _dropped(b: Block, inverse: Block, left: bool) -> Block:
+    """b's part along the singular vectors that do not count."""
+    # Those reciprocals are NaN for a matrix that is not finite.
+    weights = 1 - jnp.sign(inverse.extras[1])
+    return _either(
+        inverse,
+        lambda: entries.keep(b, False),
+        lambda u, v: _through(u, weights, u, b) if left else _through(v, weights, v, b),
+    )
+
+
+@column_operation
+def solve(b: Block, f: Block, inverse: Block, *, adjoint: bool) -> Block:
+    """A^+ b, or (A^H)^+ b."""
+    if adjoint:
+        return qr.apply_q(_divide(b, inverse, True), f, cols=f.cols, adjoint=False)
+    return _divide(qr.apply_q(b, f, cols=f.cols, adjoint=True), inverse, False)
+
+
+@column_operation
+def residual(b: Block, f: Block, inverse: Block, *, adjoint: bool) -> Block:
+    """b - A A^+ b, or the same for A^H."""
+    if adjoint:
+        return _dropped(b, inverse, False)
+    c = qr.reflect(b, f, True)
+    within = resize(_dropped(resize(c, f.cols, c.cols), inverse, True), c.rows, c.cols)
+    return qr.reflect(entries.keep(c, entries.indices(c)[0] >= f.cols.size) + within, f, False)
+
+
+solve.adjoint(lambda g, b, *rest, adjoint: solve(g, *rest, adjoint=not adjoint))
+residual.adjoint(lambda g, b, *rest, adjoint: residual(g, *rest, adjoint=adjoint))
+
+
+# These rules hold while the rank stays the same, and never form Q.
+@solve.tangent
+def _(
+    x: Block, b: Block, f: Block, inverse: Block, db: Block, da: Block | None, _: None, adjoint: bool
+) -> Block:
+    def back(y: Block) -> Block:
+        return solve(y, f, inverse, adjoint=not adjoint)
+
     if da is None:
-        return residual(db, f)
-    direct = residual(db - product(da, solve(b, f, adjoint=False)), f)
-    return direct - solve(product(da, r, True), f, adjoint=True)
+        return solve(db, f, inverse, adjoint=adjoint)
+    missed = product(da, residual(b, f, inverse, adjoint=adjoint), not adjoint)
+    direct = solve(db - product(da, x, adjoint) + back(missed), f, inverse, adjoint=adjoint)
+    return direct + residual(product(da, back(x), not adjoint), f, inverse, adjoint=not adjoint)
 
 
-def _norm(apply: Any, x: Block) -> jax.Array:
-    """A lower bound on an operator's 2-norm, by the power method."""
-
-    def step(state: tuple[Block, jax.Array], adjoint: bool) -> tuple[Block, jax.Array]:
-        y = apply(state[0], adjoint)
-        length = jnp.sqrt(entries.total((jnp.abs(y.data) ** 2).sum(), y.team))
-        return y * (1 / length), length
-
-    first = step((x, jnp.ones(())), False)
-    return lax.fori_loop(0, _ITERATIONS, lambda _, s: step(step(s, True), False), first)[1]
-
-
-def rank(f: Block, one: Dimension, rcond: jax.Array) -> jax.Array:
-    """The number of columns, or less if a singular value is at most rcond times the largest."""
-    full = f.cols.size
-    if full == 0:
-        return jnp.zeros((), jnp.int32)
-    r = qr.form_r(lax.stop_gradient(f))
-    r = r * (1 / entries.total(jnp.abs(r.data).max(), r.team))
-    x = Block(r.data, r.rows, one, r.team)
-    i, j = entries.indices(x)
-    x = x.like(jnp.where((i < full) & (j == 0), jnp.sin(1.0 + i * (i % 4099)), 0).astype(r.dtype))
-
-    least = rcond * _norm(lambda y, adjoint: product(r, y, adjoint), x)
-    inverse = _norm(lambda y, adjoint: solve_triangular(y, r, part=qr.UPPER, adjoint=adjoint), x)
-    # R's diagonal may hide a small singular value, but never shows one that is not there.
-    shown = (jnp.abs(entries.diagonal(r)) > least).sum(dtype=jnp.int32)
-    return jnp.minimum(shown, full - (~(1 / inverse > least)).astype(jnp.int32))
+@residual.tangent
+def _(
+    r: Block, b: Block, f: Block, inverse: Block, db: Block, da: Block | None, _: None, adjoint: bool
+) -> Block:
+    if da is None:
+        return residual(db, f, inverse, adjoint=adjoint)
+    moved = db - product(da, solve(b, f, inverse, adjoint=adjoint), adjoint)
+    turned = solve(product(da, r, not adjoint), f, inverse, adjoint=not adjoint)
+    return residual(moved, f, inverse, adjoint=adjoint) - turned

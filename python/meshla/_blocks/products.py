@@ -121,8 +121,9 @@ _resize.adjoint(lambda g, a, rows, cols: _resize(g, rows=a.rows, cols=a.cols))
 
 
 def resize(a: Block, rows: Dimension, cols: Dimension) -> Block:
-    """Cuts one dimension short, or fills it up with zeros."""
-    return a if (rows, cols) == (a.rows, a.cols) else _resize(a, rows=rows, cols=cols)
+    """Cuts each dimension short, fills it up with zeros, or only pads it differently."""
+    a = a if cols == a.cols else _resize(a, rows=a.rows, cols=cols)
+    return a if rows == a.rows else _resize(a, rows=rows, cols=cols)
 
 
 @column_operation

@@ -14,6 +14,7 @@ ignored, as it is in JAX.
 from meshla._factors import CholeskyFactor, LUFactor, QRFactor
 from meshla.linalg._builders import add_diagonal, adjoint, diagonal, from_function, gram, matmul
 from meshla.linalg._orthogonal import lstsq, qr, qr_factor
+from meshla.linalg._spectral import eigh, eigvalsh, polar, svd
 from meshla.linalg._square import (
     cho_factor,
     cho_solve,
@@ -37,6 +38,8 @@ __all__ = [
     "cho_solve",
     "cholesky",
     "diagonal",
+    "eigh",
+    "eigvalsh",
     "from_function",
     "gram",
     "inv",
@@ -45,9 +48,11 @@ __all__ = [
     "lu_factor",
     "lu_solve",
     "matmul",
+    "polar",
     "qr",
     "qr_factor",
     "slogdet",
     "solve",
     "solve_triangular",
+    "svd",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
@@ -12,11 +13,10 @@ from jax.typing import ArrayLike
 from meshla import _operands, _sites
 from meshla._blocks import entries, least_squares, products
 from meshla._blocks import qr as _qr
-from meshla._blocks.block import Block, spoil
+from meshla._blocks.block import Block
 from meshla._factors import QRFactor, on_columns
-from meshla._grid import Operand, Sharding
+from meshla._grid import Operand, Sharding, is_concrete
 from meshla._operands import Precision, QRResult, as_matrix
-from meshla._problem import Dimension
 from meshla._spread import Form, Result, Site, spread
 
 
@@ -66,15 +66,16 @@ def qr(
     return factors[0] if mode == "r" else QRResult(*factors)
 
 
-def _fit(a: Block, b: Block, rcond: jax.Array, *, dtype: Any, one: Dimension) -> list[Any]:
+def _fit(a: Block, b: Block, rcond: jax.Array, *, dtype: Any) -> list[Any]:
     wide = a.rows.size < a.cols.size
     f = _qr.factor(products.adjoint(a.astype(dtype)) if wide else a.astype(dtype))
-    rank = least_squares.rank(f, one, rcond)
-    failed = rank < f.cols.size
-    x = on_columns(lambda *blocks: least_squares.solve(*blocks, adjoint=wide), b, f)
-    r = b.astype(x.dtype) * 0 if wide else on_columns(least_squares.residual, b, f)
-    squares = spoil(r.like((r.data * r.data.conj()).real), failed)
-    return [spoil(x, failed), entries.column_sums(squares), rank]
+    inverse = least_squares.invert(f, rcond)
+    x, r = (
+        on_columns(functools.partial(operation, adjoint=wide), b, f, inverse)
+        for operation in (least_squares.solve, least_squares.residual)
+    )
+    squares = entries.column_sums(r.like((r.data * r.data.conj()).real))
+    return [x, squares, least_squares.rank(inverse)]
 
 
 def lstsq(
@@ -88,9 +89,9 @@ def lstsq(
 ) -> tuple[jax.Array, jax.Array, jax.Array, None]:
     """(x, squared residual norms, rank, None), where x is the shortest that minimises |b - a @ x|.
 
-    a must have full rank: no singular value at most `rcond` times the largest, by default
-    eps * max(m, n). Otherwise x and the residuals are NaN, and the rank is less than min(m, n) but
-    only an estimate. With `numpy_resid` the residuals are empty unless m > n.
+    Singular values of at most `rcond` times the largest, by default eps * max(m, n), count as 0.
+    It uses QR, and an SVD only if some may be that small. With `numpy_resid` the residuals are
+    empty unless m > n and, outside `jit`, the rank is n.
     """
     matrix, sides = as_matrix(a, "a"), _operands.as_operand(b, "b")
     site = _sites.find_site(matrix, sharding, precision, sides)
@@ -107,6 +108,7 @@ def lstsq(
         [(matrix, form), (sides, sides_form), (jnp.where(limit < 0, eps, limit), Form(rank=0))],
         [_sites.like_sides(site, sides, sides_form, False), Result(), Result()],
         dtype=dtype,
-        one=_sites.thin_dimension(site, 1),
     )
-    return x, residuals[..., :0] if numpy_resid and m <= n else residuals, rank, None
+    if numpy_resid and (m <= n or (is_concrete(rank) and rank.ndim == 0 and rank < n)):
+        residuals = residuals[..., :0]
+    return x, residuals, rank, None

@@ -14,21 +14,12 @@ from meshla._blocks import lu as _lu
 from meshla._blocks import products, refine
 from meshla._blocks.block import Block
 from meshla._factors import CholeskyFactor, LUFactor, on_columns, transposed
-from meshla._grid import Operand, Sharding
+from meshla._grid import Sharding
 from meshla._operands import Precision, SlogdetResult, as_matrix, as_operand
 from meshla._problem import Source
-from meshla._spread import Form, Result, Site, spread
+from meshla._spread import Result, spread
 
 _KINDS = {"general": "gen", "symmetric": "sym", "hermitian": "her", "positive definite": "pos"}
-
-
-def _plan(
-    a: Operand, sharding: Sharding, precision: Precision, *others: Operand
-) -> tuple[Site, Form]:
-    site = _sites.find_site(a, sharding, precision, *others)
-    n = _sites.square_size(a, site.grid)
-    site = _sites.for_factoring(site, n, n)
-    return site, _sites.square_form(site, n)
 
 
 def _factor(a: Block, *, dtype: Any, kind: str, source: Source = Source.FULL) -> list[Block]:
@@ -66,7 +57,7 @@ def solve(
     _operands.check_choice("assume_a", assume_a, (*_KINDS.values(), *_KINDS))
     kind = _KINDS.get(assume_a, assume_a)
     matrix, sides = as_matrix(a, "a"), as_operand(b, "b")
-    site, form = _plan(matrix, sharding, precision, sides)
+    site, form = _sites.plan_square(matrix, sharding, precision, sides)
     # Before the matrix is given away.
     sides_form = _sites.sides_form(site, sides, form.rows)
     same_batch = _operands.batch_shape(matrix, sides) == sides.shape[:-2]
@@ -102,7 +93,7 @@ def cho_factor(
     matrix. With `overwrite_a`, outside `jit`, the factor takes over a's memory and a is deleted.
     """
     matrix = as_matrix(a, "a")
-    site, form = _plan(matrix, sharding, precision)
+    site, form = _sites.plan_square(matrix, sharding, precision)
     dtype, source = _operands.matrix_dtype(matrix), _operands.source(lower)
     return CholeskyFactor._make(
         _factor, matrix, site, form, overwrite_a, dtype=dtype, kind="pos", source=source
@@ -119,7 +110,7 @@ def lu_factor(
 ) -> LUFactor:
     """Factors a square matrix with partial pivoting. See `cho_factor` for `overwrite_a`."""
     matrix = as_matrix(a, "a")
-    site, form = _plan(matrix, sharding, precision)
+    site, form = _sites.plan_square(matrix, sharding, precision)
     dtype = _operands.matrix_dtype(matrix)
     return LUFactor._make(_factor, matrix, site, form, overwrite_a, dtype=dtype, kind="gen")
 
@@ -178,7 +169,7 @@ def inv(
 ) -> jax.Array:
     """The inverse, sharded as a is. For a positive-definite a, `cho_factor(a).inv()` is faster."""
     matrix = as_matrix(a, "a")
-    result = _sites.like_matrix(_plan(matrix, sharding, precision)[0], matrix)
+    result = _sites.like_matrix(_sites.plan_square(matrix, sharding, precision)[0], matrix)
     factor = lu_factor(matrix, overwrite_a, sharding=sharding, precision=precision)
     return factor._inverse(True, result)
 
@@ -202,7 +193,7 @@ def cholesky(
     moves the matrix between devices and back; for solving, `cho_factor` is cheaper.
     """
     matrix = as_matrix(a, "a")
-    site, form = _plan(matrix, sharding, precision)
+    site, form = _sites.plan_square(matrix, sharding, precision)
     dtype, result = _operands.matrix_dtype(matrix), _sites.like_matrix(site, matrix)
     source = Source.AVERAGE if symmetrize_input else _operands.source(not upper)
     donate = overwrite_a and isinstance(matrix, jax.Array) and matrix.dtype == dtype

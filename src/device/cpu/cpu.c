@@ -2,6 +2,7 @@
  * of its own, which inherits the caller's floating-point mode. */
 #include "device/cpu/cpu.h"
 
+#include "device/cpu/chase.h"
 #include "device/cpu/entrywise.h"
 #include "device/cpu/lapack.h"
 
@@ -172,4 +173,8 @@ const mla_device_ops mla_cpu_ops = {
     .qr = mla_lapack_geqrf,
     .check_finite = mla_cpu_check_finite,
     .conclude = mla_cpu_conclude,
+    .chase = mla_cpu_chase,
+    .join_sweeps = mla_cpu_join_sweeps,
+    .secular_vectors = mla_cpu_secular_vectors,
+    .rotate_rows = mla_cpu_rotate_rows,
 };

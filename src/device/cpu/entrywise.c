@@ -1,24 +1,9 @@
 #include "device/cpu/entrywise.h"
 
+#include "device/cpu/scalar.h"
+
 #include <math.h>
 #include <string.h>
-
-/* Entries are handled as one or two real numbers, widened to double, so each loop serves all four
- * types. The compiler hoists the test of `single` out of the loops. */
-static inline double load(const char *data, bool single, int64_t index) {
-  return single ? ((const float *)data)[index] : ((const double *)data)[index];
-}
-
-static inline void store(char *data, bool single, int64_t index, double value) {
-  if (single)
-    ((float *)data)[index] = (float)value;
-  else
-    ((double *)data)[index] = value;
-}
-
-static int64_t reals_per_entry(meshla_type type) {
-  return mla_is_complex(type) ? 2 : 1;
-}
 
 /* Y = alpha X + beta Y for one row of a row-major Y. */
 static void combine_row(double alpha, mla_view x, double beta, mla_view y) {
@@ -31,14 +16,14 @@ static void combine_row(double alpha, mla_view x, double beta, mla_view y) {
     memmove(y.data, x.data, mla_view_bytes(y));
     return;
   }
-  const int64_t reals = reals_per_entry(y.type), step = mla_col_step(x) * reals;
+  const int64_t reals = mla_reals_per_entry(y.type), step = mla_col_step(x) * reals;
   for (int64_t part = 0; part < reals; part++) {
     const double factor = part == 1 && conjugate ? -alpha : alpha;
     for (int64_t j = 0; j < y.cols; j++) {
-      double value = alpha == 0 ? 0 : factor * load(x.data, single, j * step + part);
+      double value = alpha == 0 ? 0 : factor * mla_load(x.data, single, j * step + part);
       if (beta != 0)
-        value += beta * load(y.data, single, j * reals + part);
-      store(y.data, single, j * reals + part, value);
+        value += beta * mla_load(y.data, single, j * reals + part);
+      mla_store(y.data, single, j * reals + part, value);
     }
   }
 }
@@ -72,7 +57,7 @@ void mla_cpu_fill(mla_device *device, double value, mla_view y) {
   mla_cpu_combine(device, 0, y, 0, y, MLA_ALL);
   for (int64_t i = 0; i < y.rows; i++) {
     for (int64_t j = 0; j < y.cols; j++)
-      store(mla_entry(y, i, j), mla_is_single(y.type), 0, value);
+      mla_store(mla_entry(y, i, j), mla_is_single(y.type), 0, value);
   }
 }
 
@@ -105,7 +90,7 @@ static bool all_finite(const char *data, bool single, int64_t count) {
     memcpy(&word, data + i * 8, sizeof word);
     carries |= (word & exponents) + ones;
   }
-  return !(carries & (exponents + ones)) && isfinite(load(data, single, count - 1));
+  return !(carries & (exponents + ones)) && isfinite(mla_load(data, single, count - 1));
 }
 
 static void note_failure(mla_verdict *verdict, int64_t step, int64_t row) {
@@ -119,13 +104,13 @@ void mla_cpu_check_finite(mla_device *device, mla_view a, int64_t row, int64_t c
     return;
   }
   const bool single = mla_is_single(a.type);
-  const int64_t reals = reals_per_entry(a.type);
+  const int64_t reals = mla_reals_per_entry(a.type);
   for (int64_t i = 0; i < a.rows; i++) {
     const char *line = mla_entry(a, i, 0);
     if (all_finite(line, single, a.cols * reals))
       continue;
     int64_t j = 0;
-    while (isfinite(load(line, single, j)))
+    while (isfinite(mla_load(line, single, j)))
       j++;
     note_failure(verdict, 0, mla_max(row + i, col + j / reals));
   }
@@ -134,7 +119,7 @@ void mla_cpu_check_finite(mla_device *device, mla_view a, int64_t row, int64_t c
 /* Not every LAPACK notices a NaN, so the pivots are looked at whatever its info says. */
 void mla_cpu_check_pivots(mla_view l, int64_t info, mla_pivot_place place, mla_verdict *verdict) {
   for (int64_t i = 0; i < l.rows; i++) {
-    const double pivot = load(mla_entry(l, i, i), mla_is_single(l.type), 0);
+    const double pivot = mla_load(mla_entry(l, i, i), mla_is_single(l.type), 0);
     if (i + 1 == info || !(pivot > 0 && isfinite(pivot))) {
       note_failure(verdict, place.step, place.row + i);
       return;
@@ -148,12 +133,39 @@ void mla_cpu_conclude(mla_device *device, const mla_verdict *verdict, mla_view a
   (void)device;
   const bool single = mla_is_single(a.type);
   *info = MLA_FAILURE_INFO(verdict->failure);
-  store(log_determinant, single, 0, verdict->failure ? NAN : 2 * verdict->log_diagonal);
+  mla_store(log_determinant, single, 0, verdict->failure ? NAN : 2 * verdict->log_diagonal);
   if (!verdict->failure)
     return;
   a = a.row_major ? a : mla_transpose(a);
   for (int64_t i = 0; i < a.rows; i++) {
-    for (int64_t j = 0; j < a.cols * reals_per_entry(a.type); j++)
-      store(mla_entry(a, i, 0), single, j, NAN);
+    for (int64_t j = 0; j < a.cols * mla_reals_per_entry(a.type); j++)
+      mla_store(mla_entry(a, i, 0), single, j, NAN);
+  }
+}
+
+void mla_cpu_secular_vectors(mla_device *device, const mla_pole *poles, const mla_root *roots,
+                             mla_view y) {
+  (void)device;
+  const bool single = mla_is_single(y.type);
+  for (int64_t i = 0; i < y.rows; i++) {
+    const mla_pole p = poles[i];
+    char *row = mla_entry(y, i, 0);
+    for (int64_t j = 0; j < y.cols; j++)
+      mla_store(row, single, j, MLA_SECULAR_ENTRY(p, roots[j], i));
+  }
+}
+
+void mla_cpu_rotate_rows(mla_device *device, const mla_rotation *rotations, int64_t count,
+                         mla_view y) {
+  (void)device;
+  const bool single = mla_is_single(y.type);
+  for (int64_t k = count - 1; k >= 0; k--) {
+    const mla_rotation r = rotations[k];
+    char *row_a = mla_entry(y, r.a, 0), *row_b = mla_entry(y, r.b, 0);
+    for (int64_t j = 0; j < y.cols; j++) {
+      const double a = mla_load(row_a, single, j), b = mla_load(row_b, single, j);
+      mla_store(row_a, single, j, r.c * a - r.s * b);
+      mla_store(row_b, single, j, r.s * a + r.c * b);
+    }
   }
 }

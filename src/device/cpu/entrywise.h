@@ -13,6 +13,10 @@ void mla_cpu_check_finite(mla_device *device, mla_view a, int64_t row, int64_t c
                           mla_verdict *verdict);
 void mla_cpu_conclude(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
                       void *log_determinant);
+void mla_cpu_secular_vectors(mla_device *device, const mla_pole *poles, const mla_root *roots,
+                             mla_view y);
+void mla_cpu_rotate_rows(mla_device *device, const mla_rotation *rotations, int64_t count,
+                         mla_view y);
 
 /* Adds a factored tile's diagonal to the verdict, given LAPACK's info for it. */
 void mla_cpu_check_pivots(mla_view l, int64_t info, mla_pivot_place place, mla_verdict *verdict);

@@ -68,6 +68,8 @@ static bool load_kernels(cuda_device *cuda, mla_error *error) {
   const bool portable = getenv("MESHLA_PRIVATE_PORTABLE_KERNEL") != NULL;
   mla_entrywise_load();
   mla_leaf_load();
+  mla_chase_load();
+  mla_secular_load();
   mla_split_load();
   cuda->updater = mla_update_load(portable);
   return check(error, cudaGetLastError());
@@ -304,6 +306,29 @@ static void conclude(mla_device *device, const mla_verdict *verdict, mla_view a,
   check_launch(device);
 }
 
+static void chase(mla_device *device, mla_sweeps sweeps) {
+  mla_launch_chase(device->stream, sweeps);
+  check_launch(device);
+}
+
+static void join_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view u,
+                        mla_view v) {
+  mla_launch_join_sweeps(device->stream, vectors, width, u, v);
+  check_launch(device);
+}
+
+static void secular_vectors(mla_device *device, const mla_pole *poles, const mla_root *roots,
+                            mla_view y) {
+  mla_launch_secular_vectors(device->stream, poles, roots, y);
+  check_launch(device);
+}
+
+static void rotate_rows(mla_device *device, const mla_rotation *rotations, int64_t count,
+                        mla_view y) {
+  mla_launch_rotate_rows(device->stream, rotations, count, y);
+  check_launch(device);
+}
+
 const mla_device_ops mla_cuda_ops = {
     .host_memory = false,
     .leaf_width = leaf_width,
@@ -328,4 +353,8 @@ const mla_device_ops mla_cuda_ops = {
     .qr = qr,
     .check_finite = check_finite,
     .conclude = conclude,
+    .chase = chase,
+    .join_sweeps = join_sweeps,
+    .secular_vectors = secular_vectors,
+    .rotate_rows = rotate_rows,
 };

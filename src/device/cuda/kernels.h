@@ -31,6 +31,17 @@ void mla_leaf_load(void);
 int64_t mla_leaf_width(meshla_type type);
 void mla_launch_leaf(cudaStream_t stream, mla_view u, bool unit, mla_view b);
 
+void mla_chase_load(void);
+void mla_launch_chase(cudaStream_t stream, mla_sweeps sweeps);
+void mla_launch_join_sweeps(cudaStream_t stream, mla_view vectors, int64_t width, mla_view u,
+                            mla_view v);
+
+void mla_secular_load(void);
+void mla_launch_secular_vectors(cudaStream_t stream, const mla_pole *poles, const mla_root *roots,
+                                mla_view y);
+void mla_launch_rotate_rows(cudaStream_t stream, const mla_rotation *rotations, int64_t count,
+                            mla_view y);
+
 /* Single precision as pairs of float16; split.cuh describes the method and the format. */
 void mla_split_load(void);
 size_t mla_split_bytes(meshla_type type, int64_t a_rows, int64_t b_rows, int64_t depth);

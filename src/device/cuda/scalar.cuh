@@ -54,6 +54,28 @@ template <class R> __device__ Complex<R> operator/(Complex<R> x, R a) {
   return {x.re / a, x.im / a};
 }
 
+template <class R> __device__ Complex<R> operator*(Complex<R> x, Complex<R> y) {
+  return {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
+}
+
+template <class T> __device__ T conjugate(T x) {
+  return conjugate_if(true, x);
+}
+
+// |x|^2 and a x, computed in double precision for its range.
+template <class R> __device__ double wide_square(R x) {
+  return static_cast<double>(x) * x;
+}
+template <class R> __device__ double wide_square(Complex<R> x) {
+  return wide_square(x.re) + wide_square(x.im);
+}
+template <class R> __device__ R widely_scaled(double a, R x) {
+  return static_cast<R>(a * x);
+}
+template <class R> __device__ Complex<R> widely_scaled(double a, Complex<R> x) {
+  return {widely_scaled(a, x.re), widely_scaled(a, x.im)};
+}
+
 // c - a b
 template <class R> __device__ R subtract_product(R c, R a, R b) {
   return c - a * b;
@@ -68,6 +90,17 @@ template <class R> __device__ R from_lane(R x, int lane) {
 }
 template <class R> __device__ Complex<R> from_lane(Complex<R> x, int lane) {
   return {from_lane(x.re, lane), from_lane(x.im, lane)};
+}
+
+// Every lane gets the same bits.
+template <class R> __device__ R warp_sum(R x) {
+#pragma unroll
+  for (int distance = warp_size / 2; distance > 0; distance /= 2)
+    x += __shfl_xor_sync(whole_warp, x, distance);
+  return x;
+}
+template <class R> __device__ Complex<R> warp_sum(Complex<R> x) {
+  return {warp_sum(x.re), warp_sum(x.im)};
 }
 
 template <class T> struct Matrix {

@@ -1,0 +1,130 @@
+"""Eigenvalues and eigenvectors of a Hermitian matrix."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from meshla import _compat
+from meshla._blocks import entries, norms, products
+from meshla._blocks.block import Block, spoil
+from meshla._blocks.operation import Operation, usual_promotion
+from meshla._blocks.products import product
+from meshla._problem import NOTHING, Dimension, Routine, Source, Team, run
+
+
+class Subset(NamedTuple):
+    """Which values and vectors, in their order. The vectors are the columns of a matrix."""
+
+    first: int
+    cols: Dimension
+
+    def of(self, values: jax.Array) -> jax.Array:
+        return values[self.first : self.first + self.cols.size]
+
+
+def _eigh_tiles(team: Team, n: int) -> tuple[int, int]:
+    """The band's width, and that of the panels that make the vectors. Every rank holds the whole
+    height of such a panel, which must stay well below a shard."""
+    if team.forced_tile:
+        return min(team.forced_tile, 64), 2 * team.forced_tile
+    depth = 128 if team.on_cpu else 1024
+    while depth > 64 and 16 * depth * math.prod(team.factor_shape) > n:
+        depth //= 2
+    return 64, depth
+
+
+def _leaves_eigh_to_jax(team: Team, n: int) -> bool:
+    """On one GPU, cuSOLVER is faster up to this size."""
+    return not team.on_cpu and team.grid.shape == (1, 1) and n < 12288 and not team.forced_tile
+
+
+def _own(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
+    n, whole = a.rows, subset.cols in (a.cols, NOTHING)
+    band, depth = _eigh_tiles(a.team, n.size)
+    fresh = [((n.size,), jnp.finfo(a.dtype).dtype), a.result(n, subset.cols)]
+    same_memory, values, *vectors = run(
+        Routine.EIGH if whole else Routine.EIGH_SOME,
+        a.team,
+        (n, a.team.dimension(subset.first), subset.cols),
+        band,
+        (a.data,),
+        (),
+        fresh[:1] if whole else fresh,
+        depth=depth,
+        source=source,
+    )
+    return values, same_memory if whole else vectors[0]
+
+
+def _jaxs(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
+    vectors, values = jax.lax.linalg.eigh(
+        a.data, lower=source != Source.UPPER, symmetrize_input=source == Source.AVERAGE
+    )
+    return values, vectors[:, subset.first : subset.first + subset.cols.size]
+
+
+@Operation
+def _solve(a: Block, *, source: Source, subset: Subset) -> Block:
+    """The vectors, if any, with all values as their extra."""
+    if source != Source.AVERAGE:
+        a = entries.triangle(a, source == Source.UPPER)
+    unit = norms.unit(a)
+    solver = _jaxs if _leaves_eigh_to_jax(a.team, a.rows.size) else _own
+    values, vectors = solver(norms.scaled(a, unit), source, subset)
+    kept = spoil(a.like(vectors), jnp.isnan(unit)).data if subset.cols.size else vectors[:, :0]
+    return Block(kept, a.rows, subset.cols, a.team, (values * unit,))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def decompose(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, Block]:
+    solution = _solve(a, source=source, subset=subset)
+    return subset.of(solution.extras[0]), solution.like(solution.data)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def values(a: Block, source: Source, subset: Subset) -> jax.Array:
+    return subset.of(_solve(a, source=source, subset=Subset(0, NOTHING)).extras[0])
+
+
+def inner_products(u: Block, v: Block) -> jax.Array:
+    """Of each column of u with the same one of v."""
+    return entries.column_sums(u.like(u.data.conj() * v.data))
+
+
+def typed_as(tangent: jax.Array, value: jax.Array) -> jax.Array:
+    return _compat.vary(tangent, _compat.varying_axes(value))
+
+
+def over_gaps(p: Block, all_values: jax.Array, subset: Subset, sign: int = -1) -> Block:
+    """Entry (i, j) over value j plus `sign` times value i, and 0 where those are the same one."""
+    i, j = entries.indices(p)
+    by_row = entries.spread_out(p, all_values)[0]
+    by_column = entries.spread_out(p, subset.of(all_values))[1]
+    apart = (i != j + subset.first) & (i < p.rows.size) & (j < p.cols.size)
+    gaps = jnp.where(apart, by_column + sign * by_row, 1)
+    return p * jnp.where(apart, 1 / gaps, 0)
+
+
+@decompose.defjvp
+@usual_promotion()
+def _(
+    source: Source, subset: Subset, primals: tuple[Block], tangents: tuple[Block]
+) -> tuple[tuple[jax.Array, Block], tuple[jax.Array, Block]]:
+    (a,), (da,) = primals, tangents
+    w, v = decompose(a, source, subset)
+    all_w, all_v = (w, v) if v.cols == a.cols else decompose(a, source, Subset(0, a.cols))
+    da_v = product(products.mirrored(da, source), v)
+    dv = product(all_v, over_gaps(product(all_v, da_v, True), all_w, subset))
+    return (w, v), (typed_as(inner_products(v, da_v).real, w), dv)
+
+
+@values.defjvp
+def _(
+    source: Source, subset: Subset, primals: tuple[Block], tangents: tuple[Block]
+) -> tuple[jax.Array, jax.Array]:
+    return jax.jvp(lambda a: decompose(a, source, subset)[0], primals, tangents)

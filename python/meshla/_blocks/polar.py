@@ -1,0 +1,144 @@
+"""The unitary factor of A = U H, by Nakatsukasa, Bai and Gygi's QDWH iteration:
+
+    X <- X (a I + b X^H X) (I + c X^H X)^-1
+
+The weights follow from a lower bound on X's singular values, which six steps take to 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from meshla import _tiles
+from meshla._blocks import cholesky, eigh, entries, norms, products, qr
+from meshla._blocks.block import Block, spoil
+from meshla._blocks.operation import Operation, usual_promotion
+from meshla._blocks.products import adjoint, product, resize
+from meshla._problem import Routine, Source, run
+
+# Up to this c the matrix I + c X X^H is conditioned well enough for Cholesky.
+_MILD = 100
+_MOST_STEPS = 12
+
+
+class _State(NamedTuple):
+    x: Block
+    bound: jax.Array
+    change: jax.Array
+    count: Any
+
+
+def _weights(bound: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    square = bound * bound
+    d = jnp.cbrt(4 * (1 - square)) / jnp.cbrt(bound) ** 4
+    root = jnp.sqrt(1 + d)
+    a = root + jnp.sqrt(2 - d + 2 * (2 - square) / (square * root))
+    b = (a - 1) ** 2 / 4
+    return a, b, a + b - 1
+
+
+def _by_cholesky(x: Block, c: jax.Array) -> Block:
+    """X (I + c X^H X)^-1"""
+    shifted = entries.add_diagonal(products.gram(x, adjoint=False), (1 / c).astype(x.dtype))
+    return cholesky.solve(x, cholesky.factor(shifted, source=Source.FULL)) * (1 / c)
+
+
+def _by_qr(x: Block, c: jax.Array) -> Block:
+    """The same, from the QR factors of [sqrt(c) X; I] M, for any well-conditioned M.
+
+    Without M the step would need column pivoting, and loses most digits on a kernel matrix or a
+    triangle. Noise in M makes any leading columns as independent as pivoting would."""
+    n = x.rows.size
+    mixer = entries.add_diagonal(entries.noise(x) * (12 / n) ** 0.5, jnp.full((), 3, x.dtype))
+    halves = (product(x, mixer) * jnp.sqrt(c)).data, mixer.data
+    data, _ = run(Routine.PROJECTOR, x.team, [x.rows], _tiles.qr(x.team, n, n), halves)
+    return x.like(data) * lax.rsqrt(c)
+
+
+def _advance(divide: Callable[[Block, jax.Array], Block], state: _State) -> _State:
+    x, bound = state.x, state.bound
+    a, b, c = _weights(bound)
+    step = divide(x, c) * (a - b / c) + x * (b / c - 1)
+    bound = jnp.minimum(bound * (a + b * bound**2) / (1 + c * bound**2), 1)
+    return _State(x + step, bound, eigh.typed_as(norms.frobenius(step), bound), state.count + 1)
+
+
+def _start(a: Block) -> _State:
+    n, eps = a.rows.size, float(jnp.finfo(a.dtype).eps)
+    size = norms.frobenius(a)
+    a = entries.add_diagonal(a, (size == 0).astype(a.dtype))
+    g = products.gram(a, adjoint=False)
+    sums = entries.column_sums(g.like(jnp.abs(g.data)))
+    largest, by_discs = sums.max(), (2 * entries.diagonal(g).real - sums).min()
+    f = cholesky.factor(g, source=Source.FULL)
+    by_inverse = 1 / (4 * norms.estimate(lambda y, _: cholesky.solve(y, f), a))
+    square = jnp.fmax(by_discs, by_inverse) / largest
+    known = square > 4 * eps
+    # No step would move a singular value of 0. Noise in the last digit leaves none that is much
+    # smaller than eps / n^1.5.
+    x = (a + entries.noise(a, 1) * jnp.where(known, 0, 2 * eps * size / n)) * lax.rsqrt(largest)
+    bound = eigh.typed_as(jnp.where(known, jnp.sqrt(square), eps**2.3), x.data)
+    return _State(x, bound, jnp.ones_like(bound), 0)
+
+
+@Operation
+def iterate(a: Block) -> Block:
+    """For a square matrix whose largest entry is about 1. It has no derivative."""
+    eps = float(jnp.finfo(a.dtype).eps)
+    if a.rows.size == 0:
+        return a
+
+    def is_moving(state: _State) -> jax.Array:
+        unsure = (1 - state.bound > 5 * eps) | (state.change**3 > 5 * eps)
+        return unsure & (state.count < _MOST_STEPS)
+
+    state = lax.while_loop(
+        lambda state: _weights(state.bound)[2] > _MILD,
+        lambda state: _advance(_by_qr, state),
+        _start(a),
+    )
+    return lax.while_loop(is_moving, lambda state: _advance(_by_cholesky, state), state).x
+
+
+def squared(a: Block) -> tuple[Block, Block | None]:
+    """A square matrix with the singular values of one that is not wide, and any QR factor."""
+    f = qr.factor(a) if a.rows.size > a.cols.size else None
+    n = a.team.square(a.cols.size)
+    return resize(qr.form_r(f) if f else a, n, n), f
+
+
+@jax.custom_jvp
+def _tall_unitary(a: Block) -> Block:
+    unit = norms.unit(a)
+    r, f = squared(norms.scaled(a, unit))
+    u = resize(iterate(r), a.rows, a.cols)
+    return spoil(qr.reflect(u, f, False) if f else u, jnp.isnan(unit))
+
+
+def unitary(a: Block) -> Block:
+    """Its rows or columns, whichever are fewer, are orthonormal even if A is singular."""
+    return adjoint(_tall_unitary(adjoint(a))) if a.rows.size < a.cols.size else _tall_unitary(a)
+
+
+@_tall_unitary.defjvp
+@usual_promotion()
+def _(primals: tuple[Block], tangents: tuple[Block]) -> tuple[Block, Block]:
+    (a,), (da,) = primals, tangents
+    u, n = _tall_unitary(a), a.team.square(a.cols.size)
+    everything = eigh.Subset(0, n)
+    s, v = eigh.decompose(resize(product(u, a, True), n, n), Source.AVERAGE, everything)
+    v = resize(v, a.cols, n)
+    left, da_v = product(u, v), product(da, v)
+    p = product(left, da_v, True)
+    skew = p - adjoint(p)
+    inverse = 1 / s
+    phases = entries.scale_columns(left, entries.diagonal(skew) * inverse / 2)
+    du_v = product(left, eigh.over_gaps(skew, s, everything, 1)) + phases
+    if a.rows.size > a.cols.size:
+        du_v += entries.scale_columns(da_v - product(left, p), inverse)
+    return u, product(du_v, v, adjoint_b=True)

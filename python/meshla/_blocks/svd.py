@@ -1,0 +1,87 @@
+"""The singular values and vectors of a matrix that is not wide, from A = W H and H = V S V^H."""
+
+from __future__ import annotations
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from meshla._blocks import eigh, entries, norms, polar, qr
+from meshla._blocks.block import Block, spoil
+from meshla._blocks.eigh import Subset
+from meshla._blocks.operation import usual_promotion
+from meshla._blocks.products import product, resize
+from meshla._problem import Source
+
+Triplets = tuple[Block, jax.Array, Block]
+
+
+def _polar(a: Block, unit: jax.Array) -> tuple[Block, Block, Block | None]:
+    """W, then -H, whose eigenvalues rise as singular values fall, and any QR factor."""
+    r, f = polar.squared(norms.scaled(a, unit))
+    w = polar.iterate(r)
+    return w, -product(w, r, True), f
+
+
+def _from_eigenvalues(values: jax.Array, unit: jax.Array) -> jax.Array:
+    return jnp.where(values < 0, -values, 0) * unit
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def decompose(a: Block, subset: Subset, complete: bool) -> Triplets:
+    """(U, s, V). A complete U is square."""
+    unit = norms.unit(a)
+    w, negative, f = _polar(a, unit)
+    inner = Subset(0, w.cols) if subset.cols == a.cols else subset
+    eigenvalues, v = eigh.decompose(negative, Source.AVERAGE, inner)
+    u = resize(product(w, v), a.rows, a.rows if complete else subset.cols)
+    if complete and f:
+        u = entries.add_diagonal(u, (jnp.arange(a.rows.size) >= a.cols.size).astype(u.dtype))
+    u, v = qr.reflect(u, f, False) if f else u, resize(v, a.cols, subset.cols)
+    failed = jnp.isnan(unit)
+    return spoil(u, failed), _from_eigenvalues(eigenvalues, unit), spoil(v, failed)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def values(a: Block, subset: Subset) -> jax.Array:
+    unit = norms.unit(a)
+    return _from_eigenvalues(eigh.values(_polar(a, unit)[1], Source.AVERAGE, subset), unit)
+
+
+def reciprocal(s: jax.Array, cutoff: jax.Array | float = 0) -> jax.Array:
+    """0 for values that are at most the cutoff."""
+    dropped = s <= cutoff
+    return jnp.where(dropped, 0, 1 / jnp.where(dropped, 1, s))
+
+
+@decompose.defjvp
+@usual_promotion()
+def _(
+    subset: Subset, complete: bool, primals: tuple[Block], tangents: tuple[Block]
+) -> tuple[Triplets, Triplets]:
+    (a,), (da,) = primals, tangents
+    tall = a.rows.size > a.cols.size
+    if complete and tall:
+        raise NotImplementedError(
+            "The extra singular vectors of a matrix that is not square have no derivative. Pass "
+            "full_matrices=False, or apply jax.lax.stop_gradient to the matrix."
+        )
+    u, s, v = found = decompose(a, subset, complete)
+    all_u, all_s, all_v = found if v.cols == a.cols else decompose(a, Subset(0, a.cols), False)
+    da_v = product(da, v)
+    p, q = product(all_u, da_v, True), product(all_v, product(da, u, True), True)
+    together = eigh.over_gaps((p + q) * 0.5, all_s, subset)
+    opposed = eigh.over_gaps((p - q) * 0.5, all_s, subset, 1)
+    diagonal = eigh.inner_products(u, da_v)
+    du = product(all_u, together + opposed)
+    if jnp.iscomplexobj(diagonal):
+        du += entries.scale_columns(u, 1j * diagonal.imag * reciprocal(s))
+    if tall:
+        du += entries.scale_columns(da_v - product(all_u, p), reciprocal(s))
+    return found, (du, eigh.typed_as(diagonal.real, s), product(all_v, together - opposed))
+
+
+@values.defjvp
+def _(subset: Subset, primals: tuple[Block], tangents: tuple[Block]) -> tuple[jax.Array, jax.Array]:
+    return jax.jvp(lambda a: decompose(a, subset, False)[1], primals, tangents)

@@ -1,0 +1,236 @@
+"""Eigenvalues, singular values and the polar decomposition."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from meshla import _operands, _sites
+from meshla._blocks import cholesky, entries, products
+from meshla._blocks import eigh as _eigh
+from meshla._blocks import polar as _polar
+from meshla._blocks import svd as _svd
+from meshla._blocks.block import Block
+from meshla._blocks.eigh import Subset
+from meshla._blocks.products import adjoint, product
+from meshla._grid import Operand, Sharding
+from meshla._operands import EighResult, Precision, SVDResult, as_matrix
+from meshla._problem import Dimension, Source
+from meshla._spread import Form, Result, Site, spread
+
+Indices = tuple[int, int] | None
+
+
+def _subset(indices: Indices, site: Site, whole: Dimension) -> Subset:
+    if indices is None:
+        return Subset(0, whole)
+    try:
+        first, end = map(operator.index, indices)
+    except (TypeError, ValueError):
+        first = end = 0
+    if not 0 <= first < end <= whole.size:
+        raise ValueError(
+            f"subset_by_index must be two Python integers (first, end) with 0 <= first < end <= "
+            f"{whole.size}, not {indices!r}. As in JAX, and unlike SciPy, `end` is not included."
+        )
+    return Subset(first, whole if end - first == whole.size else site.team.dimension(end - first))
+
+
+def _source(uplo: str | None, lower: bool | None, symmetrize: bool) -> Source:
+    _operands.check_choice("UPLO", uplo, (None, "L", "U"))
+    if uplo and lower is not None and (uplo == "L") != lower:
+        raise ValueError(f"UPLO={uplo!r} and lower={lower} name different triangles. Pass only one.")
+    if uplo is None and lower is None:
+        return Source.AVERAGE if symmetrize else Source.LOWER
+    return _operands.source(uplo == "L" if uplo else lower)
+
+
+def _eigenproblem(
+    a: Block, *others: Block, dtype: Any, source: Source, subset: Subset, vectors: bool
+) -> list[Any]:
+    a, factor = a.astype(dtype), None
+    if others:
+        factor = cholesky.factor(others[0].astype(dtype), source=source)
+        half = cholesky.whiten(products.mirrored(a, source), factor)
+        a, source = cholesky.whiten(adjoint(half), factor), Source.AVERAGE
+    if not vectors:
+        return [_eigh.values(a, source, subset)]
+    w, v = _eigh.decompose(a, source, subset)
+    return [cholesky.whiten(v, factor, adjoint=True) if factor else v, w]
+
+
+def eigh(
+    a: ArrayLike,
+    b: ArrayLike | str | None = None,
+    symmetrize_input: bool = True,
+    *,
+    UPLO: str | None = None,
+    lower: bool | None = None,
+    eigvals_only: bool = False,
+    subset_by_index: Indices = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    sharding: Sharding = None,
+    precision: Precision = None,
+) -> EighResult | jax.Array:
+    """(w, v) with a @ v = v * w for a Hermitian a. w rises, and v is sharded as a is.
+
+    With a positive-definite b, a @ v = b @ v * w and v^H b v = I. A string in b's place is `UPLO`.
+    It takes (a + a^H) / 2, unless `UPLO` or `lower` names the triangle that holds the matrix.
+    `subset_by_index=(first, end)` computes only w[first:end] and those vectors. With `overwrite_a`,
+    outside `jit`, all the vectors take over a's memory.
+    """
+    uplo, b = (b, None) if isinstance(b, str) else (UPLO, b)
+    matrices = [as_matrix(x, name) for name, x in (("a", a), ("b", b)) if x is not None]
+    matrix = matrices[0]
+    site, form = _sites.plan_square(matrix, sharding, precision, *matrices[1:])
+    if matrices[-1].shape[-2:] != matrix.shape[-2:]:
+        raise ValueError(f"b must have a's shape, {matrix.shape}, not {matrices[-1].shape}.")
+    assert form.cols
+    subset, dtype = _subset(subset_by_index, site, form.cols), _operands.working_dtype(*matrices)
+    like_a = subset.cols == form.cols and _operands.batch_shape(*matrices) == matrix.shape[:-2]
+    results = [_sites.like_matrix(site, matrix) if like_a else Result(), Result()]
+    fits = like_a and not eigvals_only and matrix.dtype == dtype and matrix is not b
+    *v, w = spread(
+        _eigenproblem,
+        site,
+        [(x, form) for x in matrices],
+        results[bool(eigvals_only) :],
+        overwrite_a and fits,
+        dtype=dtype,
+        source=_source(uplo, lower, symmetrize_input),
+        subset=subset,
+        vectors=not eigvals_only,
+    )
+    return EighResult(w, *v) if v else w
+
+
+def eigvalsh(
+    a: ArrayLike,
+    b: ArrayLike | str | None = None,
+    *,
+    UPLO: str | None = None,
+    lower: bool | None = None,
+    symmetrize_input: bool = True,
+    subset_by_index: Indices = None,
+    sharding: Sharding = None,
+    precision: Precision = None,
+) -> jax.Array:
+    """The eigenvalues that `eigh` gives, for a fraction of the work."""
+    values = eigh(
+        a,
+        b,
+        symmetrize_input,
+        UPLO=UPLO,
+        lower=lower,
+        eigvals_only=True,
+        subset_by_index=subset_by_index,
+        sharding=sharding,
+        precision=precision,
+    )
+    assert isinstance(values, jax.Array)
+    return values
+
+
+def _plan(a: Operand, sharding: Sharding, precision: Precision) -> tuple[Site, Form]:
+    site = _sites.find_site(a, sharding, precision)
+    m, n = _sites.whole_shape(a, site.grid)
+    site = _sites.for_factoring(site, max(m, n), min(m, n))
+    square = m == n and (not site.grid.manual or n % site.grid.segments == 0)
+    return site, _sites.square_form(site, n) if square else _sites.matrix_form(site, a)
+
+
+def _singular_values(a: Block, *, dtype: Any, subset: Subset, hermitian: bool) -> list[jax.Array]:
+    a = a.astype(dtype)
+    if hermitian:
+        w = _eigh.values(a, Source.AVERAGE, Subset(0, a.cols))
+        return [subset.of(-jnp.sort(-jnp.abs(w)))]
+    return [_svd.values(adjoint(a) if a.rows.size < a.cols.size else a, subset)]
+
+
+def _hermitian_svd(a: Block) -> list[Any]:
+    w, v = _eigh.decompose(a, Source.AVERAGE, Subset(0, a.cols))
+    order = jnp.argsort(-jnp.abs(w)).astype(jnp.int32)
+    w, vh = w[order], products.permute(adjoint(v), order)
+    signs = jnp.where(w < 0, -1, 1).astype(w.dtype)
+    return [entries.scale_columns(adjoint(vh), signs), w * signs, vh]
+
+
+def _singular_triplets(
+    a: Block, *, dtype: Any, subset: Subset, hermitian: bool, complete: bool
+) -> list[Any]:
+    a, wide = a.astype(dtype), a.rows.size < a.cols.size
+    if hermitian and subset.cols == a.cols:
+        return _hermitian_svd(a)
+    left, s, right = _svd.decompose(adjoint(a) if wide else a, subset, complete)
+    return [right, s, adjoint(left)] if wide else [left, s, adjoint(right)]
+
+
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    subset_by_index: Indices = None,
+    *,
+    sharding: Sharding = None,
+    precision: Precision = None,
+) -> SVDResult | jax.Array:
+    """(U, S, Vh) with a = U * S @ Vh, or S alone. S falls.
+
+    U and Vh are square, unless `full_matrices` is False: pass that for a tall or wide matrix.
+    `subset_by_index=(first, end)` gives only S[first:end] and those vectors.
+    """
+    matrix = as_matrix(a, "a")
+    site, form = _plan(matrix, sharding, precision)
+    if hermitian:
+        _sites.square_size(matrix, site.grid)
+    assert form.rows
+    assert form.cols
+    shorter = form.rows if form.rows.size < form.cols.size else form.cols
+    subset = _subset(subset_by_index, site, shorter)
+    options = {"dtype": _operands.matrix_dtype(matrix), "subset": subset, "hermitian": hermitian}
+    if not compute_uv:
+        return spread(_singular_values, site, [(matrix, form)], [Result()], **options)[0]
+    options["complete"] = bool(full_matrices) and subset.cols == shorter
+    like_a = form.rows == form.cols == subset.cols
+    result = _sites.like_matrix(site, matrix) if like_a else Result()
+    results = [result, Result(), result]
+    return SVDResult(*spread(_singular_triplets, site, [(matrix, form)], results, **options))
+
+
+def _polar_factors(a: Block, *, dtype: Any, side: str) -> list[Block]:
+    a = a.astype(dtype)
+    u = _polar.unitary(a)
+    h = product(u, a, True) if side == "right" else product(a, u, adjoint_b=True)
+    return [u, products.mirrored(h, Source.AVERAGE)]
+
+
+def polar(
+    a: ArrayLike,
+    side: str = "right",
+    *,
+    method: str = "qdwh",
+    eps: float | None = None,
+    max_iterations: int | None = None,
+    sharding: Sharding = None,
+    precision: Precision = None,
+) -> tuple[jax.Array, jax.Array]:
+    """(u, p) with a = u @ p, or p @ u if `side` is "left", for a of any shape and rank.
+
+    p is positive semidefinite, and u has orthonormal rows or columns and is sharded as a is. It
+    runs QDWH to full accuracy, whatever JAX's `method`, `eps` and `max_iterations` say.
+    """
+    _operands.check_choice("side", side, ("right", "left"))
+    _operands.check_choice("method", method, ("qdwh", "svd"))
+    matrix = as_matrix(a, "a")
+    site, form = _plan(matrix, sharding, precision)
+    like_a, dtype = _sites.like_matrix(site, matrix), _operands.matrix_dtype(matrix)
+    results = [like_a, like_a if form.rows == form.cols else Result()]
+    u, p = spread(_polar_factors, site, [(matrix, form)], results, dtype=dtype, side=side)
+    return u, p

@@ -1,0 +1,293 @@
+// Bulge chasing. cpu/chase.c shows one step of a sweep.
+//
+// A thread block runs one sweep at a time, two steps behind the sweep before. A step's two blocks
+// of the band are in registers: each warp has a few columns, and each lane two rows.
+#include "device/cuda/scalar.cuh"
+
+using namespace mla;
+
+namespace {
+
+constexpr int widest = MLA_WIDEST_BAND, warps = 16, threads = warps * warp_size;
+constexpr int rows_per_lane = widest / warp_size, cols_per_warp = widest / warps;
+constexpr int lag = 2;
+
+// A lane's entries of a vector.
+template <class T> struct Part {
+  T at[rows_per_lane];
+};
+
+__device__ int row_of(int r) {
+  return r * warp_size + static_cast<int>(threadIdx.x % warp_size);
+}
+
+// By one warp. Returns the v that clears x below its first entry, and that entry's new value.
+template <class T> __device__ Part<T> make_reflector(Part<T> x, T &beta) {
+  double squares = 0;
+#pragma unroll
+  for (int r = 0; r < rows_per_lane; r++)
+    squares += row_of(r) > 0 ? wide_square(x.at[r]) : 0;
+  squares = warp_sum(squares);
+  beta = from_lane(x.at[0], 0);
+  if (squares < MLA_NEGLIGIBLE_SQUARES)
+    return {};
+  const double square = wide_square(beta);
+  const bool has_phase = square > MLA_NEGLIGIBLE_SQUARES * 1e-20;
+  const double first = has_phase ? sqrt(square) : 0, norm = sqrt(square + squares);
+  const double scale = rsqrt(norm * (norm + first)), length = has_phase ? first : 1;
+  const T direction = has_phase ? beta : from_real(Real<T>{1}, T{});
+  Part<T> v;
+#pragma unroll
+  for (int r = 0; r < rows_per_lane; r++)
+    v.at[r] = row_of(r) > 0 ? widely_scaled(scale, x.at[r])
+                            : widely_scaled((norm + first) * scale / length, direction);
+  beta = widely_scaled(-norm / length, direction);
+  return v;
+}
+
+template <class T> struct Shared {
+  T v[2][widest]; // this step's, and the next one's
+  T d_v[warps][widest], b_v[warps][widest], d_adjoint_v[widest];
+  T w[widest], u[widest], first_column[widest], beta;
+  int sweep;
+};
+
+template <class T> __device__ T sum_over_warps(const T (&parts)[warps][widest], int row) {
+  T sum{};
+#pragma unroll
+  for (int i = 0; i < warps; i++)
+    sum = sum + parts[i][row];
+  return sum;
+}
+
+// w = D v - (v^H D v) v / 2, by one warp.
+template <class T> __device__ void find_w(Shared<T> &shared, const T *v) {
+  Part<T> y;
+  Real<T> product = 0;
+#pragma unroll
+  for (int r = 0; r < rows_per_lane; r++) {
+    y.at[r] = sum_over_warps(shared.d_v, row_of(r)) + shared.d_adjoint_v[row_of(r)];
+    product += real_part(conjugate(v[row_of(r)]) * y.at[r]);
+  }
+  product = warp_sum(product);
+#pragma unroll
+  for (int r = 0; r < rows_per_lane; r++)
+    shared.w[row_of(r)] = y.at[r] + (-product / 2) * v[row_of(r)];
+}
+
+// u = B v, and the reflector for the first column of B - u v^H, by one warp.
+template <class T> __device__ void find_next(Shared<T> &shared, const T *v, T *next) {
+  Part<T> x;
+#pragma unroll
+  for (int r = 0; r < rows_per_lane; r++) {
+    const T u = shared.u[row_of(r)] = sum_over_warps(shared.b_v, row_of(r));
+    x.at[r] = subtract_product(shared.first_column[row_of(r)], u, conjugate(v[0]));
+  }
+  T beta;
+  x = make_reflector(x, beta);
+#pragma unroll
+  for (int r = 0; r < rows_per_lane; r++)
+    next[row_of(r)] = x.at[r];
+  if (row_of(0) == 0)
+    shared.beta = beta;
+}
+
+// `corner` is D's first entry, and B lies below D.
+template <class T>
+__device__ void step(Shared<T> &shared, T *corner, int stride, int size, int below, const T *v,
+                     T *next) {
+  const int warp = static_cast<int>(threadIdx.x / warp_size), left = warp * cols_per_warp;
+  Part<T> d[cols_per_warp], b[cols_per_warp], d_v{}, b_v{};
+#pragma unroll
+  for (int c = 0; c < cols_per_warp; c++) {
+#pragma unroll
+    for (int r = 0; r < rows_per_lane; r++) {
+      const int i = row_of(r), j = left + c;
+      d[c].at[r] = j <= i && i < size ? corner[i + j * stride] : T{};
+      b[c].at[r] = j < size && i < below ? corner[size + i + j * stride] : T{};
+    }
+  }
+#pragma unroll
+  for (int c = 0; c < cols_per_warp; c++) {
+    const int j = left + c;
+    T above{};
+#pragma unroll
+    for (int r = 0; r < rows_per_lane; r++) {
+      if (row_of(r) == j)
+        d[c].at[r] = from_real(real_part(d[c].at[r]), T{});
+      else
+        above = above + conjugate(d[c].at[r]) * v[row_of(r)];
+      d_v.at[r] = d_v.at[r] + d[c].at[r] * v[j];
+      b_v.at[r] = b_v.at[r] + b[c].at[r] * v[j];
+    }
+    above = warp_sum(above);
+    if (row_of(0) == 0)
+      shared.d_adjoint_v[j] = above;
+  }
+#pragma unroll
+  for (int r = 0; r < rows_per_lane; r++) {
+    shared.d_v[warp][row_of(r)] = d_v.at[r];
+    shared.b_v[warp][row_of(r)] = b_v.at[r];
+    if (warp == 0)
+      shared.first_column[row_of(r)] = b[0].at[r];
+  }
+  __syncthreads();
+  if (warp == 0)
+    find_w(shared, v);
+  if (warp == 1)
+    find_next(shared, v, next);
+  __syncthreads();
+
+#pragma unroll
+  for (int c = 0; c < cols_per_warp; c++) {
+    const int j = left + c;
+    T weight{};
+#pragma unroll
+    for (int r = 0; r < rows_per_lane; r++) {
+      b[c].at[r] = subtract_product(b[c].at[r], shared.u[row_of(r)], conjugate(v[j]));
+      weight = weight + conjugate(next[row_of(r)]) * b[c].at[r];
+    }
+    weight = warp_sum(weight);
+#pragma unroll
+    for (int r = 0; r < rows_per_lane; r++) {
+      const int i = row_of(r);
+      const T half = subtract_product(d[c].at[r], v[i], conjugate(shared.w[j]));
+      if (j <= i && i < size)
+        corner[i + j * stride] = subtract_product(half, shared.w[i], conjugate(v[j]));
+      const T cleared = i == 0 ? shared.beta : T{};
+      if (j < size && i < below)
+        corner[size + i + j * stride] =
+            j == 0 ? cleared : subtract_product(b[c].at[r], next[i], weight);
+    }
+  }
+}
+
+// By one warp.
+template <class T> __device__ void begin_sweep(T *column, int size, T *v) {
+  Part<T> x;
+#pragma unroll
+  for (int r = 0; r < rows_per_lane; r++)
+    x.at[r] = row_of(r) < size ? column[row_of(r)] : T{};
+  T beta;
+  x = make_reflector(x, beta);
+#pragma unroll
+  for (int r = 0; r < rows_per_lane; r++) {
+    v[row_of(r)] = x.at[r];
+    if (row_of(r) < size)
+      column[row_of(r)] = row_of(r) == 0 ? beta : T{};
+  }
+}
+
+// progress[0] deals out the sweeps in order, so a block waits only for one that is running. The
+// others count each sweep's finished steps.
+template <class T>
+__global__ void __launch_bounds__(threads)
+    chase(Matrix<T> band, int width, int first, int count, Matrix<T> vectors, int *progress) {
+  __shared__ Shared<T> shared;
+  volatile int *finished = progress + 1;
+  const int64_t n = band.rows;
+  const auto stride = static_cast<int>(band.col_step), thread = static_cast<int>(threadIdx.x);
+  for (;;) {
+    if (thread == 0)
+      shared.sweep = atomicAdd(progress, 1);
+    __syncthreads();
+    const int sweep = shared.sweep;
+    if (sweep >= count)
+      return;
+    int k = 0;
+    for (int64_t top = first + sweep + 1; top < n; top += width, k++) {
+      const auto size = static_cast<int>(min(int64_t{width}, n - top));
+      const auto below = static_cast<int>(min(int64_t{width}, n - top - size));
+      if (thread == 0 && sweep > 0) {
+        while (finished[sweep - 1] < k + lag) {
+        }
+        __threadfence();
+      }
+      __syncthreads();
+      T *v = shared.v[k % 2];
+      if (k == 0) {
+        if (thread < warp_size)
+          begin_sweep(&band(top, top - 1), size, v);
+        __syncthreads();
+      }
+      if (vectors.data && thread < size)
+        vectors(top - first + thread, sweep) = v[thread];
+      step(shared, &band(top, top), stride, size, below, v, shared.v[1 - k % 2]);
+      __syncthreads();
+      // Another warp reports, so that the first can already look at the sweep before.
+      if (thread == warp_size) {
+        __threadfence();
+        finished[sweep] = below > 0 ? k + 1 : INT32_MAX;
+      }
+    }
+  }
+}
+
+// One block for each U_k, and a thread for each of its rows. Column j of U is
+// v_j - sum of u_i (v_i^H v_j) over i < j.
+template <class T>
+__global__ void __launch_bounds__(2 * widest)
+    join_sweeps(Matrix<T> vectors, int width, Matrix<T> u, Matrix<T> v) {
+  __shared__ T products[widest * (widest - 1) / 2];
+  const auto count = static_cast<int>(v.cols), row = static_cast<int>(threadIdx.x);
+  const int64_t top = static_cast<int64_t>(blockIdx.x) * width;
+  const int64_t target = static_cast<int64_t>(blockIdx.x) * (width + count);
+  for (int index = row; index < (width + count) * count; index += 2 * widest) {
+    const int r = index / count, j = index % count;
+    const bool inside = j <= r && r < j + width && top + r < vectors.rows;
+    v(target + r, j) = inside ? vectors(top + r, j) : T{};
+  }
+  __syncthreads();
+  for (int index = row; index < count * count; index += 2 * widest) {
+    const int j = index / count, i = index % count;
+    if (i >= j)
+      continue;
+    T sum{};
+#pragma unroll 8
+    for (int r = j; r < i + width; r++)
+      sum = sum + conjugate(v(target + r, i)) * v(target + r, j);
+    products[j * (j - 1) / 2 + i] = sum;
+  }
+  __syncthreads();
+  if (row >= width + count)
+    return;
+  T mine[widest];
+  for (int j = 0; j < count; j++) {
+    T entry = v(target + row, j);
+#pragma unroll 8
+    for (int i = 0; i < j; i++)
+      entry = subtract_product(entry, mine[i], products[j * (j - 1) / 2 + i]);
+    u(target + row, j) = mine[j] = entry;
+  }
+}
+
+} // namespace
+
+void mla_chase_load() {
+  for_each_type([](auto zero) {
+    using T = decltype(zero);
+    load_kernel(chase<T>);
+    load_kernel(join_sweeps<T>);
+  });
+}
+
+void mla_launch_chase(cudaStream_t stream, mla_sweeps s) {
+  const int64_t at_once = mla_ceil_div(s.band.rows - s.first, lag * s.width) + 1;
+  const auto blocks = static_cast<unsigned>(mla_min(s.count, at_once));
+  cudaMemsetAsync(s.progress, 0, (s.count + 1) * sizeof *s.progress, stream);
+  with_type(s.band.type, [&](auto zero) {
+    using T = decltype(zero);
+    chase<T><<<blocks, threads, 0, stream>>>(Matrix<T>(s.band), static_cast<int>(s.width),
+                                             static_cast<int>(s.first), static_cast<int>(s.count),
+                                             Matrix<T>(s.vectors), s.progress);
+  });
+}
+
+void mla_launch_join_sweeps(cudaStream_t stream, mla_view vectors, int64_t width, mla_view u,
+                            mla_view v) {
+  with_type(v.type, [&](auto zero) {
+    using T = decltype(zero);
+    join_sweeps<T><<<blocks_for(v.rows, width + v.cols), 2 * widest, 0, stream>>>(
+        Matrix<T>(vectors), static_cast<int>(width), Matrix<T>(u), Matrix<T>(v));
+  });
+}

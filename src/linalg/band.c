@@ -1,0 +1,251 @@
+/* Reduction of a Hermitian matrix to a band, with one step of lookahead.
+ *
+ *   [ A11      ]     [ A11            ]     A21 = H R,  where H = I - V T V^H
+ *   [ A21  A22 ] <-  [ R    H^H A22 H ]     H^H A22 H = A22 - V W^H - W V^H
+ *
+ * with W = X - V (T^H V^H X) / 2 and X = A22 V T. Tiles are as narrow as the band, so they are
+ * grouped into wide strips. Only the strips' diagonal blocks and what lies below them are kept up
+ * to date, which saves nearly half the work and needs no triangular products. */
+#include "linalg/band.h"
+
+#include "dist/lists.h"
+#include "dist/panel.h"
+#include "linalg/reflector.h"
+
+/* Panels that match all local rows, and all local columns. */
+typedef struct pair {
+  void *down, *across;
+} pair;
+
+typedef struct buffers {
+  mla_reflector_buffers panel;
+  mla_crossing crossing;
+  pair v, w, both;
+  void *x, *t, *small[2];
+  mla_packing packing;
+  mla_strip *strips;
+  int64_t tiles_in_strip;
+} buffers;
+
+mla_band_reduction mla_take_band_reduction(mla_workspace *workspace, const mla_comm *all,
+                                           mla_engine engine, mla_matrix a, int64_t depth) {
+  const meshla_type type = a.local.type;
+  const int64_t n = a.rows->size, width = a.rows->widest;
+  void *band = mla_take_entries(workspace, type, 2 * width * n);
+  void *tau = mla_take_entries(workspace, type, n);
+  return (mla_band_reduction){all,
+                              engine,
+                              a,
+                              mla_max(depth / width, 1) * width,
+                              mla_dense(band, type, 2 * width, n, false),
+                              mla_dense(tau, type, n, 1, true)};
+}
+
+static pair take_pair(mla_workspace *workspace, mla_view a, int64_t width) {
+  return (pair){mla_take_entries(workspace, a.type, a.rows * width),
+                mla_take_entries(workspace, a.type, a.cols * width)};
+}
+
+static buffers take_buffers(mla_workspace *workspace, mla_band_reduction r) {
+  const mla_view a = r.a.local;
+  const int64_t width = r.a.rows->widest;
+  buffers b = {.tiles_in_strip = 2 * r.depth / width};
+  b.panel = mla_take_reflector_buffers(workspace, a.type, r.a.rows, r.a.cols);
+  b.crossing = mla_take_crossing(workspace, r.a, width);
+  b.v = take_pair(workspace, a, width);
+  b.w = take_pair(workspace, a, width);
+  b.both = take_pair(workspace, a, 2 * width);
+  b.x = mla_take_entries(workspace, a.type, a.rows * width);
+  b.t = mla_take_entries(workspace, a.type, width * width);
+  for (int i = 0; i < 2; i++)
+    b.small[i] = mla_take_entries(workspace, a.type, width * width);
+  b.packing =
+      mla_take_packing(workspace, r.engine, MLA_NORMWISE, a.type, a.rows, a.cols, 2 * width);
+  b.strips = mla_take(workspace, MLA_HOST_MEMORY, r.a.cols->count, sizeof *b.strips);
+  return b;
+}
+
+static mla_panel views(pair p, mla_view a, int64_t width) {
+  return (mla_panel){mla_dense(p.down, a.type, a.rows, width, true),
+                     mla_dense(p.across, a.type, a.cols, width, true)};
+}
+
+/* Gives every rank V, at its rows below tile k, and returns T. Moves R to the band. */
+static mla_view factor_panel(mla_band_reduction r, int64_t k, mla_view v, const buffers *b) {
+  const mla_matrix a = r.a;
+  mla_device *device = mla_device_of(a);
+  const int64_t left = mla_position(a.cols, k), width = v.cols;
+  const mla_view a21 = mla_rows_from(mla_column(a, k), a.rows, k + 1);
+  const mla_view t = mla_dense(b->t, v.type, width, width, true);
+  v = mla_rows_from(v, a.rows, k + 1);
+  if (mla_owns(a.cols, k)) {
+    mla_reflect_panel(&b->panel, a.rows, k + 1, a21, t);
+    mla_broadcast_view(a.rows->comm, a.rows->tiles[k + 1].owner, t, t.data);
+    if (mla_owns(a.rows, k + 1)) {
+      const mla_view in_band = mla_block(mla_band_matrix(r.band), left + width, left, width, width);
+      mla_combine(device, 1, mla_transpose(mla_rows(a21, 0, width)), 0, mla_transpose(in_band),
+                  MLA_LOWER);
+      mla_complete_vectors(device, a21);
+    }
+    mla_copy(device, a21, v);
+  }
+  mla_broadcast_view(a.cols->comm, a.cols->tiles[k].owner, v, v.data);
+  mla_broadcast_view(a.cols->comm, a.cols->tiles[k].owner, t, t.data);
+  mla_copy(device, mla_diagonal(t), mla_rows(r.tau, left, width));
+  return t;
+}
+
+static int64_t strip_end(mla_matrix a, int64_t first, const buffers *b) {
+  return mla_min((first / b->tiles_in_strip + 1) * b->tiles_in_strip, a.cols->count);
+}
+
+static mla_view rows_between(mla_view v, const mla_layout *rows, int64_t first, int64_t end) {
+  return mla_rows(v, rows->tiles[first].before, mla_held(rows, first, end));
+}
+
+/* Y = A V from tile `corner` on. What lies below a strip's diagonal block counts twice. */
+static mla_view multiply(mla_matrix a, int64_t corner, mla_panel v, mla_panel y, const buffers *b) {
+  mla_device *device = mla_device_of(a);
+  for (int64_t j = corner, end = 0; j < a.cols->count; j = end) {
+    end = strip_end(a, j, b);
+    mla_gemm(device, 1, mla_adjoint(mla_rows_from(mla_columns(a, j, end), a.rows, end)),
+             mla_rows_from(v.down, a.rows, end), 0, rows_between(y.across, a.cols, j, end));
+  }
+  mla_sum_view(a.rows->comm, mla_rows_from(y.across, a.cols, corner));
+  const mla_view result = mla_cross(b->crossing, corner, y.down, y.across, false);
+  for (int64_t j = corner, end = 0; j < a.cols->count; j = end) {
+    end = strip_end(a, j, b);
+    mla_gemm(device, 1, mla_rows_from(mla_columns(a, j, end), a.rows, j),
+             rows_between(v.across, a.cols, j, end), 1, mla_rows_from(y.down, a.rows, j));
+  }
+  mla_sum_view(a.cols->comm, result);
+  return result;
+}
+
+static void turn(mla_matrix a, int64_t corner, mla_panel panel, const buffers *b) {
+  mla_sum_view(a.rows->comm, mla_cross(b->crossing, corner, panel.down, panel.across, true));
+}
+
+static mla_view side_by_side(mla_view left, mla_view right, const mla_layout *rows, int64_t first,
+                             void *buffer) {
+  const mla_view both =
+      mla_dense(buffer, left.type, mla_held(rows, first, rows->count), 2 * left.cols, true);
+  mla_copy(rows->comm->device, mla_rows_from(left, rows, first), mla_cols(both, 0, left.cols));
+  mla_copy(rows->comm->device, mla_rows_from(right, rows, first),
+           mla_cols(both, left.cols, left.cols));
+  return both;
+}
+
+/* Readies -[V W] [W V]^H. */
+static mla_product find_update(mla_matrix a, int64_t corner, mla_panel v, mla_view t,
+                               const buffers *b) {
+  mla_device *device = mla_device_of(a);
+  const mla_panel w = views(b->w, a.local, t.cols);
+  const mla_view v2 = mla_rows_from(v.down, a.rows, corner);
+  const mla_view x = mla_rows_from(w.down, a.rows, corner);
+  const mla_view sums = mla_dense_like(b->small[0], t), weights = mla_dense_like(b->small[1], t);
+  turn(a, corner, v, b);
+  const mla_view y = multiply(a, corner, v, (mla_panel){mla_dense_like(b->x, w.down), w.across}, b);
+  mla_gemm(device, 1, y, t, 0, x);
+  mla_gemm(device, 1, mla_adjoint(v2), x, 0, sums);
+  mla_sum_view(a.rows->comm, sums);
+  mla_gemm(device, 1, mla_adjoint(t), sums, 0, weights);
+  mla_gemm(device, -0.5, v2, weights, 1, x);
+  turn(a, corner, w, b);
+  return mla_pack(device, -1, side_by_side(v.down, w.down, a.rows, corner, b->both.down),
+                  side_by_side(w.across, v.across, a.cols, corner, b->both.across), b->packing);
+}
+
+/* The strips after tile `corner`, as parts of mla_trailing(a, corner). */
+static int64_t list_strips(mla_matrix a, int64_t corner, const buffers *b) {
+  int64_t count = 0;
+  for (int64_t j = corner + 1, end = 0; j < a.cols->count; j = end) {
+    end = strip_end(a, j, b);
+    if (mla_held(a.cols, j, end) > 0 && mla_held(a.rows, j, a.rows->count) > 0)
+      b->strips[count++] = (mla_strip){mla_held(a.rows, corner, j), mla_held(a.cols, corner, j),
+                                       mla_held(a.cols, j, end), false};
+  }
+  return count;
+}
+
+void mla_reduce_to_band(mla_band_reduction r, mla_workspace workspace) {
+  const mla_matrix a = r.a;
+  const buffers b = take_buffers(&workspace, r);
+  if (mla_measuring(&workspace))
+    return;
+
+  mla_device *device = mla_device_of(a);
+  mla_zero(device, r.band, MLA_ALL);
+  for (int64_t k = 1; k < a.cols->count; k++) {
+    const mla_panel v = views(b.v, a.local, a.cols->tiles[k - 1].size);
+    const mla_view t = factor_panel(r, k - 1, v.down, &b), a22 = mla_trailing(a, k);
+    mla_join_lanes(device);
+    const mla_product product = find_update(a, k, v, t, &b);
+    mla_join_lanes(device);
+    mla_update(device, MLA_BACKGROUND, a22, product, b.strips, list_strips(a, k, &b));
+    mla_update_columns(device, MLA_FOREGROUND, a22, product, 0, mla_held(a.cols, k, k + 1),
+                       &(mla_strip){0});
+  }
+  mla_join_lanes(device);
+
+  for (int64_t k = 0, top = 0; k < a.rows->count; top += a.rows->tiles[k++].size) {
+    const mla_view tile = mla_diagonal_tile(a, k);
+    if (mla_owns_diagonal(a, k))
+      mla_combine(device, 1, tile, 0,
+                  mla_block(mla_band_matrix(r.band), top, top, tile.rows, tile.cols), MLA_LOWER);
+  }
+  mla_sum_view(r.all, r.band);
+}
+
+/* Gives every rank all of the reflectors of tile columns [first, end), side by side. */
+static mla_view share_vectors(mla_band_reduction r, int64_t first, int64_t end,
+                              const int32_t *positions, void *buffer) {
+  const mla_matrix a = r.a;
+  const int64_t left = mla_position(a.cols, first), top = left + a.cols->tiles[first].size;
+  const mla_view whole =
+      mla_dense(buffer, a.local.type, a.rows->size, mla_position(a.cols, end) - left, true);
+  const mla_view v = mla_rows(whole, top, whole.rows - top);
+  mla_zero(r.all->device, v, MLA_ALL);
+  for (int64_t k = first, col = 0; k < end; col += a.cols->tiles[k++].size) {
+    const mla_view mine = mla_rows_from(mla_column(a, k), a.rows, k + 1);
+    if (mla_owns(a.cols, k) && !mla_is_empty(mine))
+      mla_pick_rows(r.all->device, mla_cols(whole, col, mine.cols),
+                    positions + a.rows->tiles[k + 1].before, mine, false);
+  }
+  mla_sum_view(r.all, v);
+  return v;
+}
+
+void mla_undo_band(mla_band_reduction r, mla_view x, mla_workspace workspace) {
+  const mla_layout *rows = r.a.rows;
+  const int64_t depth = mla_min(r.depth, x.rows), together = r.depth / rows->widest;
+  const mla_list list = mla_take_list(&workspace, r.a.local.rows, sizeof(int32_t));
+  void *vectors = mla_take_entries(&workspace, x.type, x.rows * depth), *squares[3], *products[2];
+  for (int i = 0; i < 3; i++)
+    squares[i] = mla_take_entries(&workspace, x.type, depth * depth);
+  for (int i = 0; i < 2; i++)
+    products[i] = mla_take_entries(&workspace, x.type, depth * x.cols);
+  const mla_packing packing =
+      mla_take_packing(&workspace, r.engine, MLA_NORMWISE, x.type, x.rows, x.cols, depth);
+  if (mla_measuring(&workspace))
+    return;
+
+  mla_device *device = r.all->device;
+  const int32_t *positions = mla_list_positions(rows, false, list);
+  for (int64_t end = rows->count - 1; end > 0; end -= together) {
+    const int64_t first = mla_max(end - together, 0);
+    const mla_view v = share_vectors(r, first, end, positions, vectors);
+    const mla_view x2 = mla_rows(x, x.rows - v.rows, v.rows);
+    const mla_view sums = mla_dense(products[0], x.type, v.cols, x.cols, true);
+    const mla_view w = mla_dense_like(products[1], sums);
+    if (mla_is_empty(x))
+      continue;
+    const mla_view t =
+        mla_form_t(device, v, mla_rows(r.tau, mla_position(rows, first), v.cols), squares);
+    mla_zero(device, sums, MLA_ALL);
+    mla_multiply(device, 1, mla_adjoint(v), x2, sums, packing);
+    mla_zero(device, w, MLA_ALL);
+    mla_multiply(device, 1, t, sums, w, packing);
+    mla_multiply(device, -1, v, w, x2, packing);
+  }
+}

@@ -1,0 +1,35 @@
+/* The first stage of an eigenvalue problem: A = Q B Q^H, where B is a band. */
+#ifndef MLA_LINALG_BAND_H
+#define MLA_LINALG_BAND_H
+
+#include "device/blocked.h"
+#include "dist/matrix.h"
+
+/* A's tiles never shrink, and its widest is the band's width. */
+typedef struct mla_band_reduction {
+  const mla_comm *all;
+  mla_engine engine;
+  mla_matrix a;
+  int64_t depth; /* of the panels in which Q is applied */
+  /* On every rank: B's lower triangle, a column of twice its width for each of A's, and the
+   * reflectors' factors. */
+  mla_view band, tau;
+} mla_band_reduction;
+
+mla_band_reduction mla_take_band_reduction(mla_workspace *workspace, const mla_comm *all,
+                                           mla_engine engine, mla_matrix a, int64_t depth);
+
+/* The stored band as the square matrix that it is part of. */
+static inline mla_view mla_band_matrix(mla_view band) {
+  band.rows = band.cols;
+  band.stride--;
+  return band;
+}
+
+/* Collective. Reads both triangles of A, and leaves Q's reflectors below the diagonal tiles. */
+void mla_reduce_to_band(mla_band_reduction r, mla_workspace workspace);
+
+/* Collective. X = Q X, for a row-major X that has all rows of some columns of this rank's own. */
+void mla_undo_band(mla_band_reduction r, mla_view x, mla_workspace workspace);
+
+#endif

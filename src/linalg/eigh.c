@@ -1,0 +1,56 @@
+/* The Hermitian eigenvalue problem, through a band and a tridiagonal matrix.
+ *
+ *   A = Q1 B Q1^H,   B = Q2 T Q2^H,   T = Z diag(values) Z^H,   vectors = Q1 Q2 Z
+ *
+ * Each rank takes whole columns of Z through Q2 and Q1, so only the reflectors travel. */
+#include "linalg/eigh.h"
+
+#include "linalg/band.h"
+#include "linalg/bulge.h"
+#include "linalg/unfold.h"
+
+static void find_values(mla_bulge_chase chase, const mla_tree *tree, mla_eigenproblem p,
+                        mla_workspace workspace) {
+  mla_device *device = chase.all->device;
+  const meshla_type type = p.a.local.type;
+  const mla_list list = mla_take_list(&workspace, 2 * tree->n, (size_t)mla_type_bytes(type));
+  mla_view tridiagonal = mla_dense(list.device, type, 2, tree->n, false);
+  mla_chase_bulges(chase, tridiagonal, workspace);
+  if (!mla_measuring(&workspace))
+    tridiagonal.data = mla_download(device, list, mla_view_bytes(tridiagonal));
+  mla_divide(chase.all, tree, tridiagonal, p.vectors.cols->size > 0, workspace);
+  if (mla_measuring(&workspace))
+    return;
+  for (int64_t i = 0; i < tree->n; i++)
+    mla_store(list.host, mla_is_single(type), i, tree->sorted[i].value);
+  mla_transfer(device, p.values, list.host, (size_t)(tree->n * mla_type_bytes(mla_real_type(type))));
+}
+
+/* Rows start on aligned addresses, and do not all fall into the same sets of a cache. */
+static mla_view take_columns(mla_workspace *workspace, meshla_type type, int64_t rows,
+                             int64_t cols) {
+  const int64_t stride = (mla_ceil_div(cols, 16) | 1) * 16;
+  void *data = mla_take_entries(workspace, type, rows * stride);
+  return mla_cols(mla_dense(data, type, rows, stride, true), 0, cols);
+}
+
+void mla_eigh(const mla_comm *all, mla_engine engine, mla_eigenproblem p, mla_workspace workspace) {
+  const mla_layout *rows = p.a.rows;
+  const bool vectors = p.vectors.cols->size > 0;
+  const mla_band_reduction band = mla_take_band_reduction(&workspace, all, engine, p.a, p.depth);
+  mla_reduce_to_band(band, workspace);
+
+  const mla_tree tree = mla_take_tree(&workspace, rows->size, rows->widest);
+  const mla_bulge_chase chase =
+      mla_take_bulge_chase(&workspace, all, engine.backend, band.band, vectors);
+  find_values(chase, &tree, p, workspace);
+  if (!vectors)
+    return;
+
+  const mla_range mine = mla_whole_columns(p.vectors, rows->comm->rank);
+  const mla_view x = take_columns(&workspace, p.a.local.type, rows->size, mine.size);
+  mla_unfold(all->device, engine, &tree, p.first + mine.first, p.depth, x, workspace);
+  mla_undo_chase(chase, x, workspace);
+  mla_undo_band(band, x, workspace);
+  mla_deal_rows(x, rows, p.vectors, workspace);
+}

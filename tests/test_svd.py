@@ -1,0 +1,120 @@
+"""The SVD and the polar decomposition, by LAPACK's spectra and ratios."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+from grids import LAYOUTS, MAIN, TILE, affordable, among, fetch
+from matrices import (
+    DTYPES,
+    SPECTRAL_LIMIT,
+    decomposition_ratio,
+    orthogonality_ratio,
+    random,
+    rectangular_kinds,
+    wide,
+)
+from meshla import linalg
+
+SHAPES = {"float32": (72, 72), "float64": (120, 48), "complex64": (48, 72), "complex128": (48, 48)}
+CASES = [(name, dtype) for name in among("2x2") or among("1x1") for dtype in DTYPES] + [
+    (name, DTYPES[i]) for i, name in enumerate(among("rows", "2x3", "4x2-explicit", "8x1"))
+]
+
+
+@pytest.fixture(autouse=True)
+def _small_tiles(tile):
+    tile(TILE)
+
+
+def check(a, found, kind="", limit=SPECTRAL_LIMIT):
+    u, s, vh = map(fetch, found)
+    k = min(a.shape)
+    assert (u.dtype, s.dtype, vh.dtype, s.shape) == (a.dtype, a.real.dtype, a.dtype, (k,))
+    assert (s[1:] <= s[:-1]).all(), kind
+    assert not np.signbit(s).any(), kind
+    assert decomposition_ratio(a, u[:, :k], s, vh[:k]) < limit, kind
+    assert orthogonality_ratio(u) / 2 < limit, kind
+    assert orthogonality_ratio(vh.T) / 2 < limit, kind
+    return u.shape, vh.shape
+
+
+@pytest.mark.parametrize(("name", "dtype"), CASES)
+def test_lapack_spectra(name, dtype):
+    m, n = shape = SHAPES[dtype]
+    full = name != "2x2"
+    for kind, a in affordable(rectangular_kinds(shape, dtype), name, dtype):
+        shapes = check(a, linalg.svd(LAYOUTS[name].put(a), full), kind)
+        assert shapes == (((m, m), (n, n)) if full else ((m, min(shape)), (min(shape), n)))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 7), (31, 29)])
+def test_sizes_that_the_grid_does_not_divide(shape):
+    a, layout = random(shape, "float64"), LAYOUTS.get("2x3", MAIN)
+    assert check(a, linalg.svd(a, sharding=layout.sharding)) == (shape[:1] * 2, shape[1:] * 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_as_accurate_as_lapack(dtype, tile):
+    tile(96)
+    kinds = rectangular_kinds((408, 408), dtype)
+    for kind in ["random", "geometric", "triangle", "kernel"]:
+        u, s, vh = scipy.linalg.svd(kinds[kind])
+        theirs = max(decomposition_ratio(kinds[kind], u, s, vh), orthogonality_ratio(u) / 2)
+        check(kinds[kind], linalg.svd(MAIN.put(kinds[kind])), kind, 3 * theirs)
+
+
+def test_values_alone_and_subsets():
+    a = random((48, 60), "float64")
+    expected = np.linalg.svd(a, compute_uv=False)
+    found = linalg.svd(MAIN.put(a), compute_uv=False)
+    np.testing.assert_allclose(fetch(found), expected, atol=1e-13)
+    u, s, vh = map(fetch, linalg.svd(MAIN.put(a), subset_by_index=(1, 6)))
+    np.testing.assert_allclose(s, expected[1:6], atol=1e-13)
+    np.testing.assert_allclose(u.T @ a @ vh.T, np.diag(s), atol=1e-13)
+
+
+def test_hermitian():
+    a = random((48, 48), "complex128")
+    a += a.conj().T
+    check(a, linalg.svd(MAIN.put(a), hermitian=True))
+    found = linalg.svd(MAIN.put(a), compute_uv=False, hermitian=True)
+    np.testing.assert_allclose(fetch(found), np.linalg.svd(a, compute_uv=False), atol=1e-12)
+
+
+@pytest.mark.parametrize(("dtype", "side"), [("float32", "right"), ("complex64", "left")])
+def test_polar(dtype, side):
+    for kind, a in affordable(rectangular_kinds(SHAPES[dtype], dtype), "2x2", dtype):
+        matrix = MAIN.put(a)
+        found = linalg.polar(matrix, side)
+        assert found[0].sharding.is_equivalent_to(matrix.sharding, 2)
+        u, p = map(fetch, found)
+        left, right = (u, p) if side == "right" else (p, u)
+        assert decomposition_ratio(a, left, np.ones(len(p)), right) < SPECTRAL_LIMIT, kind
+        assert orthogonality_ratio(u.T) / 2 < SPECTRAL_LIMIT, kind
+        np.testing.assert_array_equal(p, p.conj().T)
+        values = np.linalg.eigvalsh(wide(p))
+        assert values[0] >= -len(p) * np.finfo(dtype).eps * values[-1], kind
+
+
+def test_entries_that_are_not_finite_give_nan():
+    for value in [np.nan, np.inf]:
+        a = random(SHAPES["float32"], "float32")
+        a[70, 3] = value
+        for x in [*linalg.svd(MAIN.put(a), False), *linalg.polar(MAIN.put(a))]:
+            assert np.isnan(fetch(x)).all()
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (3, 0), (0, 3)])
+def test_empty_matrices(shape):
+    a = np.zeros(shape)
+    for found, expected in zip(linalg.svd(a), np.linalg.svd(a), strict=True):
+        np.testing.assert_array_equal(found, expected)
+    assert [x.shape for x in linalg.polar(a)] == [shape, shape[1:] * 2]
+
+
+def test_wrong_calls():
+    with pytest.raises(ValueError, match="side must be one of"):
+        linalg.polar(np.eye(3), "top")
+    with pytest.raises(ValueError, match="must be a square matrix"):
+        linalg.svd(np.ones((3, 2)), hermitian=True)
