@@ -45,7 +45,21 @@ def gradient(
     return jax.grad(job), observations(n)
 
 
-JOBS = {"build and solve": (solve, 16384), "likelihood's gradient": (gradient, 8192)}
+def decomposition(
+    name: str, n: int, stock: bool, grid: NamedSharding
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The matrix is an argument, and is kept."""
+    make = jax.jit(lambda: build("random", n, "float32"), out_shardings=grid)
+    ours = functools.partial(getattr(linalg, name), sharding=grid)
+    return getattr(jax.numpy.linalg, name) if stock else ours, (make,)
+
+
+JOBS = {
+    "build and solve": (solve, 16384),
+    "likelihood's gradient": (gradient, 8192),
+    "eigh": (functools.partial(decomposition, "eigh"), 8192),
+    "svd": (functools.partial(decomposition, "svd"), 6144),
+}
 
 
 def peak(name: str, solver: str, grid: str) -> float:

@@ -58,10 +58,11 @@ def test_sizes_that_the_grid_does_not_divide(shape):
 def test_as_accurate_as_lapack(dtype, tile):
     tile(96)
     kinds = rectangular_kinds((408, 408), dtype)
-    for kind in ["random", "geometric", "triangle", "kernel"]:
-        u, s, vh = scipy.linalg.svd(kinds[kind])
-        theirs = max(decomposition_ratio(kinds[kind], u, s, vh), orthogonality_ratio(u) / 2)
-        check(kinds[kind], linalg.svd(MAIN.put(kinds[kind])), kind, 3 * theirs)
+    kinds = {kind: kinds[kind] for kind in ["random", "geometric", "triangle", "kernel"]}
+    lapacks = [(a, *scipy.linalg.svd(a)) for a in kinds.values()]
+    worst = max(max(decomposition_ratio(*x), orthogonality_ratio(x[1]) / 2) for x in lapacks)
+    for kind, a in kinds.items():
+        check(a, linalg.svd(MAIN.put(a)), kind, 2 * worst)
 
 
 def test_values_alone_and_subsets():

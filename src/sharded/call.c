@@ -11,6 +11,7 @@ typedef enum form {
   FACTOR,
   TO_FACTOR,
   FROM_FACTOR,
+  STACK, /* on each rank, its blocks of two matrices */
   SCALAR,
   ROW_ORDER,
   DIAGONAL,
@@ -84,7 +85,7 @@ static const routine routines[MLA_ROUTINE_COUNT] = {
   [MLA_EIGH_SOME] = {mla_sharded_eigh, RISING, MLA_QR,
                      {WRITTEN(TO_FACTOR, M, M), FRESH(DIAGONAL, M, M), FRESH(MATRIX, M, K)}},
   [MLA_PROJECTOR] = {mla_sharded_projector, DEALT_SQUARE, MLA_QR,
-                     {WRITTEN(MATRIX, M, M), WRITTEN(TO_FACTOR, M, M)}},
+                     {WRITTEN(MATRIX, M, M), WRITTEN(STACK, M, M), READ(SCALAR, M, M)}},
 };
 // clang-format on
 
@@ -150,7 +151,7 @@ static mla_view block_of(const mla_problem *p, int index, void *data) {
   case TRIANGLES:
     return mla_dense(data, type, steps, mla_min(rows.tile, steps), true);
   default:
-    return mla_dense(data, type, rows.padded[MLA_ROWS] / p->grid[MLA_ROWS],
+    return mla_dense(data, type, rows.padded[MLA_ROWS] / p->grid[MLA_ROWS] * (o.form == STACK ? 2 : 1),
                      cols.padded[MLA_COLS] / p->grid[MLA_COLS], true);
   }
 }
@@ -178,8 +179,10 @@ mla_matrix mla_as_factor(const mla_sharded_call *call, int index) {
 }
 
 static void regrid(const mla_sharded_call *call, int index, bool back, mla_workspace workspace) {
-  if (mla_has(call, MLA_OPTION_SLABS))
-    mla_regrid(&call->comms->horizontal, mla_whole_block(call, index), back,
+  const mla_view whole = mla_whole_block(call, index);
+  const int64_t blocks = operand_of(&call->problem, index).form == STACK ? 2 : 1;
+  for (int64_t i = 0, rows = whole.rows / blocks; i < blocks && mla_has(call, MLA_OPTION_SLABS); i++)
+    mla_regrid(&call->comms->horizontal, mla_rows(whole, i * rows, rows), back,
                call->problem.dimensions[MLA_M].tile, workspace);
 }
 
@@ -187,7 +190,7 @@ static void run(const void *arguments, mla_workspace workspace) {
   const mla_sharded_call *call = arguments;
   for (int i = 0; i < MLA_MOST_OPERANDS; i++) {
     const operand o = operand_of(&call->problem, i);
-    if (o.role == MLA_WRITTEN && (o.form == MATRIX || o.form == TO_FACTOR))
+    if (o.role == MLA_WRITTEN && (o.form == MATRIX || o.form == TO_FACTOR || o.form == STACK))
       regrid(call, i, false, workspace);
     if (o.role == MLA_FRESH && o.form == MATRIX && !mla_measuring(&workspace))
       mla_zero(call->comms->all.device, mla_whole_block(call, i), MLA_ALL);

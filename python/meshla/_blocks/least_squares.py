@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from meshla._blocks import eigh, entries, norms, qr, svd
+from meshla._blocks import eigh, entries, norms, products, qr, svd
 from meshla._blocks.block import Block
 from meshla._blocks.operation import Operation, column_operation
 from meshla._blocks.products import product, resize, solve_triangular
@@ -38,8 +38,8 @@ def _invert(f: Block, rcond: Block) -> Block:
         return typed(r.data, r.data, jnp.ones(n, jnp.finfo(r.dtype).dtype))
 
     def singular() -> list[jax.Array]:
-        u, s, v = svd.decompose(r, eigh.Subset(0, r.cols), False)
-        return typed(v.data, u.data, svd.reciprocal(s, rcond.data * s[0]))
+        u, s, vh = svd.decompose(r, eigh.Subset(0, r.cols), False)
+        return typed(products.adjoint(vh).data, u.data, svd.reciprocal(s, rcond.data * s[0]))
 
     deficient = _may_be_deficient(r, rcond.data) if n else jnp.zeros((), bool)
     data, *extras = lax.cond(deficient, singular, regular) if n else regular()

@@ -7,7 +7,6 @@ The weights follow from a lower bound on X's singular values, which six steps ta
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -42,30 +41,36 @@ def _weights(bound: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     return a, b, a + b - 1
 
 
-def _by_cholesky(x: Block, c: jax.Array) -> Block:
-    """X (I + c X^H X)^-1"""
-    shifted = entries.add_diagonal(products.gram(x, adjoint=False), (1 / c).astype(x.dtype))
-    return cholesky.solve(x, cholesky.factor(shifted, source=Source.FULL)) * (1 / c)
-
-
-def _by_qr(x: Block, c: jax.Array) -> Block:
-    """The same, from the QR factors of [sqrt(c) X; I] M, for any well-conditioned M.
-
-    Without M the step would need column pivoting, and loses most digits on a kernel matrix or a
-    triangle. Noise in M makes any leading columns as independent as pivoting would."""
-    n = x.rows.size
-    mixer = entries.add_diagonal(entries.noise(x) * (12 / n) ** 0.5, jnp.full((), 3, x.dtype))
-    halves = (product(x, mixer) * jnp.sqrt(c)).data, mixer.data
-    data, _ = run(Routine.PROJECTOR, x.team, [x.rows], _tiles.qr(x.team, n, n), halves)
-    return x.like(data) * lax.rsqrt(c)
-
-
-def _advance(divide: Callable[[Block, jax.Array], Block], state: _State) -> _State:
-    x, bound = state.x, state.bound
+def _advance(state: _State, x: Block, change: jax.Array) -> _State:
+    bound = state.bound
     a, b, c = _weights(bound)
-    step = divide(x, c) * (a - b / c) + x * (b / c - 1)
     bound = jnp.minimum(bound * (a + b * bound**2) / (1 + c * bound**2), 1)
-    return _State(x + step, bound, eigh.typed_as(norms.frobenius(step), bound), state.count + 1)
+    return _State(x, bound, eigh.typed_as(change, bound), state.count + 1)
+
+
+def _cholesky_step(state: _State) -> _State:
+    x, (a, b, c) = state.x, _weights(state.bound)
+    shifted = entries.add_diagonal(products.gram(x, adjoint=False), (1 / c).astype(x.dtype))
+    divided = cholesky.solve(x, cholesky.factor(shifted, source=Source.FULL))
+    step = divided * ((a - b / c) / c) + x * (b / c - 1)
+    return _advance(state, x + step, norms.frobenius(step))
+
+
+def _qr_step(state: _State) -> _State:
+    """X (I + c X^H X)^-1 is Q1 Q2^H / sqrt(c), where [sqrt(c) X; I] M = [Q1; Q2] R.
+
+    That holds for any well-conditioned M. With M = I the step needs column pivoting, and without
+    it loses most digits on a kernel matrix or a triangle. Noise in M makes the leading columns as
+    independent as pivoting would."""
+    x, (a, b, c), n = state.x, _weights(state.bound), state.x.rows.size
+    i, j = entries.indices(x)
+    mixer = entries.noise(x).data * (12 / n) ** 0.5 + 3 * ((i == j) & (i < n))
+    weight = (a - b / c) * lax.rsqrt(c)
+    kept = b / c / weight
+    written = x.data * kept, jnp.pad(mixer, ((len(mixer), 0), (0, 0)))
+    tile = _tiles.qr(x.team, n, n)
+    data, _ = run(Routine.PROJECTOR, x.team, [x.rows], tile, written, (jnp.sqrt(c) / kept,))
+    return _advance(state, x.like(data * weight), state.change)
 
 
 def _start(a: Block) -> _State:
@@ -97,12 +102,8 @@ def iterate(a: Block) -> Block:
         unsure = (1 - state.bound > 5 * eps) | (state.change**3 > 5 * eps)
         return unsure & (state.count < _MOST_STEPS)
 
-    state = lax.while_loop(
-        lambda state: _weights(state.bound)[2] > _MILD,
-        lambda state: _advance(_by_qr, state),
-        _start(a),
-    )
-    return lax.while_loop(is_moving, lambda state: _advance(_by_cholesky, state), state).x
+    state = lax.while_loop(lambda state: _weights(state.bound)[2] > _MILD, _qr_step, _start(a))
+    return lax.while_loop(is_moving, _cholesky_step, state).x
 
 
 def squared(a: Block) -> tuple[Block, Block | None]:

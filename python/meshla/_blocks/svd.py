@@ -11,7 +11,7 @@ from meshla._blocks import eigh, entries, norms, polar, qr
 from meshla._blocks.block import Block, spoil
 from meshla._blocks.eigh import Subset
 from meshla._blocks.operation import usual_promotion
-from meshla._blocks.products import product, resize
+from meshla._blocks.products import adjoint, product, resize
 from meshla._problem import Source
 
 Triplets = tuple[Block, jax.Array, Block]
@@ -30,17 +30,19 @@ def _from_eigenvalues(values: jax.Array, unit: jax.Array) -> jax.Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def decompose(a: Block, subset: Subset, complete: bool) -> Triplets:
-    """(U, s, V). A complete U is square."""
+    """(U, s, V^H). A complete U is square."""
     unit = norms.unit(a)
     w, negative, f = _polar(a, unit)
     inner = Subset(0, w.cols) if subset.cols == a.cols else subset
     eigenvalues, v = eigh.decompose(negative, Source.AVERAGE, inner)
-    u = resize(product(w, v), a.rows, a.rows if complete else subset.cols)
+    # In this order V is gone before U is made, and can use U's memory.
+    vh = adjoint(v)
+    u = resize(product(w, vh, adjoint_b=True), a.rows, a.rows if complete else subset.cols)
     if complete and f:
         u = entries.add_diagonal(u, (jnp.arange(a.rows.size) >= a.cols.size).astype(u.dtype))
-    u, v = qr.reflect(u, f, False) if f else u, resize(v, a.cols, subset.cols)
+    u, vh = qr.reflect(u, f, False) if f else u, resize(vh, subset.cols, a.cols)
     failed = jnp.isnan(unit)
-    return spoil(u, failed), _from_eigenvalues(eigenvalues, unit), spoil(v, failed)
+    return spoil(u, failed), _from_eigenvalues(eigenvalues, unit), spoil(vh, failed)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -67,10 +69,10 @@ def _(
             "The extra singular vectors of a matrix that is not square have no derivative. Pass "
             "full_matrices=False, or apply jax.lax.stop_gradient to the matrix."
         )
-    u, s, v = found = decompose(a, subset, complete)
-    all_u, all_s, all_v = found if v.cols == a.cols else decompose(a, Subset(0, a.cols), False)
-    da_v = product(da, v)
-    p, q = product(all_u, da_v, True), product(all_v, product(da, u, True), True)
+    u, s, vh = found = decompose(a, subset, complete)
+    all_u, all_s, all_vh = found if u.cols == a.cols else decompose(a, Subset(0, a.cols), False)
+    da_v = product(da, vh, adjoint_b=True)
+    p, q = product(all_u, da_v, True), product(all_vh, product(da, u, True))
     together = eigh.over_gaps((p + q) * 0.5, all_s, subset)
     opposed = eigh.over_gaps((p - q) * 0.5, all_s, subset, 1)
     diagonal = eigh.inner_products(u, da_v)
@@ -79,7 +81,7 @@ def _(
         du += entries.scale_columns(u, 1j * diagonal.imag * reciprocal(s))
     if tall:
         du += entries.scale_columns(da_v - product(all_u, p), reciprocal(s))
-    return found, (du, eigh.typed_as(diagonal.real, s), product(all_v, together - opposed))
+    return found, (du, eigh.typed_as(diagonal.real, s), product(together - opposed, all_vh, True))
 
 
 @values.defjvp

@@ -168,7 +168,7 @@ def _singular_triplets(
     if hermitian and subset.cols == a.cols:
         return _hermitian_svd(a)
     left, s, right = _svd.decompose(adjoint(a) if wide else a, subset, complete)
-    return [right, s, adjoint(left)] if wide else [left, s, adjoint(right)]
+    return [adjoint(right), s, adjoint(left)] if wide else [left, s, right]
 
 
 def svd(
