@@ -65,8 +65,8 @@ static int call(const char *routine, const linear_system *s) {
   else if (strcmp(routine, "pdgeqrf") == 0)
     pdgeqrf_(&s->n, &s->n, s->a, &one, &one, s->a_descriptor, s->b, s->work, &s->work_size, &info);
   else
-    pdposv_(triangle, &s->n, &one, s->a, &one, &one, s->a_descriptor, s->b,
-            &one, &one, s->b_descriptor, &info, 1);
+    pdposv_(triangle, &s->n, &one, s->a, &one, &one, s->a_descriptor, s->b, &one, &one,
+            s->b_descriptor, &info, 1);
   return info;
 }
 

@@ -248,7 +248,9 @@ def test_first_derivatives(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["cho_factor", "whiten", "lu_factor", "tall qr", "tall lstsq", "eigh", "svd"])
+@pytest.mark.parametrize(
+    "name", ["cho_factor", "whiten", "lu_factor", "tall qr", "tall lstsq", "eigh", "svd"]
+)
 def test_second_derivatives(name):
     compare(name, LAYOUTS["1x1"], "float64", second=True)
 

@@ -96,8 +96,9 @@ typedef struct mla_root {
   int64_t unit; /* or -1 */
 } mla_root;
 
-#define MLA_SECULAR_ENTRY(p, root, row) \
-  ((root).scale * (p).z == 0 ? (row) == (root).unit : (root).scale * (p).z / (((p).d - (root).pole) - (root).offset))
+#define MLA_SECULAR_ENTRY(p, root, row)                                                            \
+  ((root).scale * (p).z == 0 ? (row) == (root).unit                                                \
+                             : (root).scale * (p).z / (((p).d - (root).pole) - (root).offset))
 
 /* (row a, row b) becomes (c a - s b, s a + c b). */
 typedef struct mla_rotation {

@@ -122,8 +122,10 @@ static bool merge_poles(eigenpair *pairs, double *z, mla_rotation *r, double tol
   if (fabs(gap * c * s) > tolerance)
     return false;
   z[r->b] = length;
-  pairs[r->a] = (eigenpair){a.value + gap * s * s, c * a.head + s * b.head, c * a.tail + s * b.tail};
-  pairs[r->b] = (eigenpair){b.value - gap * s * s, c * b.head - s * a.head, c * b.tail - s * a.tail};
+  pairs[r->a] =
+      (eigenpair){a.value + gap * s * s, c * a.head + s * b.head, c * a.tail + s * b.tail};
+  pairs[r->b] =
+      (eigenpair){b.value - gap * s * s, c * b.head - s * a.head, c * b.tail - s * a.tail};
   return true;
 }
 

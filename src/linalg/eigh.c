@@ -23,7 +23,8 @@ static void find_values(mla_bulge_chase chase, const mla_tree *tree, mla_eigenpr
     return;
   for (int64_t i = 0; i < tree->n; i++)
     mla_store(list.host, mla_is_single(type), i, tree->sorted[i].value);
-  mla_transfer(device, p.values, list.host, (size_t)(tree->n * mla_type_bytes(mla_real_type(type))));
+  mla_transfer(device, p.values, list.host,
+               (size_t)(tree->n * mla_type_bytes(mla_real_type(type))));
 }
 
 /* Rows start on aligned addresses, and do not all fall into the same sets of a cache. */

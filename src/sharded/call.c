@@ -122,8 +122,9 @@ bool mla_sharded_check(const mla_problem *p, mla_error *error) {
   if (order == INTERLEAVED || order == RISING)
     valid = m->padded[MLA_ROWS] == m->padded[MLA_COLS];
   if (order == RISING)
-    valid = valid && m->tile <= MLA_WIDEST_BAND &&
-            within(m->size, mla_max(p->dimensions[MLA_N].size + p->dimensions[MLA_K].size, 1), most);
+    valid =
+        valid && m->tile <= MLA_WIDEST_BAND &&
+        within(m->size, mla_max(p->dimensions[MLA_N].size + p->dimensions[MLA_K].size, 1), most);
   return valid ||
          mla_fail(error, MESHLA_ERROR_ARGUMENT,
                   "the call's description is not valid. Each dimension must be below 2^31");
@@ -151,7 +152,8 @@ static mla_view block_of(const mla_problem *p, int index, void *data) {
   case TRIANGLES:
     return mla_dense(data, type, steps, mla_min(rows.tile, steps), true);
   default:
-    return mla_dense(data, type, rows.padded[MLA_ROWS] / p->grid[MLA_ROWS] * (o.form == STACK ? 2 : 1),
+    return mla_dense(data, type,
+                     rows.padded[MLA_ROWS] / p->grid[MLA_ROWS] * (o.form == STACK ? 2 : 1),
                      cols.padded[MLA_COLS] / p->grid[MLA_COLS], true);
   }
 }
@@ -181,7 +183,8 @@ mla_matrix mla_as_factor(const mla_sharded_call *call, int index) {
 static void regrid(const mla_sharded_call *call, int index, bool back, mla_workspace workspace) {
   const mla_view whole = mla_whole_block(call, index);
   const int64_t blocks = operand_of(&call->problem, index).form == STACK ? 2 : 1;
-  for (int64_t i = 0, rows = whole.rows / blocks; i < blocks && mla_has(call, MLA_OPTION_SLABS); i++)
+  for (int64_t i = 0, rows = whole.rows / blocks; i < blocks && mla_has(call, MLA_OPTION_SLABS);
+       i++)
     mla_regrid(&call->comms->horizontal, mla_rows(whole, i * rows, rows), back,
                call->problem.dimensions[MLA_M].tile, workspace);
 }
@@ -238,9 +241,11 @@ mla_job mla_sharded_job(mla_sharded_call *call, mla_error *error) {
   const ordering order = routines[p->routine].ordering;
   for (mla_dimension_name name = MLA_M; name < MLA_DIMENSION_COUNT; name++)
     lay_out(call, call->blocked[name], name, name, MLA_BLOCKED, error);
-  for (mla_axis axis = MLA_ROWS; axis <= MLA_COLS && (order == INTERLEAVED || order == RISING); axis++)
-    (order == RISING ? mla_layout_rising : mla_layout_interleaved)(&call->factor[axis], blocking(call, MLA_M, axis), segments(p),
-                           p->dimensions[MLA_M].tile, error);
+  for (mla_axis axis = MLA_ROWS; axis <= MLA_COLS && (order == INTERLEAVED || order == RISING);
+       axis++)
+    (order == RISING ? mla_layout_rising
+                     : mla_layout_interleaved)(&call->factor[axis], blocking(call, MLA_M, axis),
+                                               segments(p), p->dimensions[MLA_M].tile, error);
   if (order == DEALT || order == DEALT_SQUARE)
     lay_out(call, call->factor, MLA_M, order == DEALT ? MLA_N : MLA_M, MLA_DEALT, error);
   if (p->routine == MLA_QR_FORM_Q)

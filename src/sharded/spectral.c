@@ -17,7 +17,8 @@ void mla_sharded_eigh(const mla_sharded_call *call, mla_workspace workspace) {
     mla_mirror_lower(mla_matrix_transpose(a), source == MLA_AVERAGE ? 0.5 : 1, workspace);
   mla_complete_hermitian(a, workspace);
 
-  mla_eigenproblem p = {.values = call->operands[1], .first = d[MLA_N].size, .depth = d[MLA_K].tile};
+  mla_eigenproblem p = {
+      .values = call->operands[1], .first = d[MLA_N].size, .depth = d[MLA_K].tile};
   p.a = mla_relayout(a, &call->factor[MLA_ROWS], &call->factor[MLA_COLS], workspace);
   p.vectors = call->problem.routine == MLA_EIGH_SOME ? mla_as_blocked(call, 2) : a;
   p.vectors.cols = &call->blocked[MLA_K][MLA_COLS];
@@ -64,7 +65,8 @@ void mla_sharded_projector(const mla_sharded_call *call, mla_workspace workspace
   mla_scalar s = {0};
   const size_t bytes = (size_t)mla_type_bytes(mla_real_type(stack.type));
   if (!mla_measuring(&workspace) && mla_transfer(device, &s, call->operands[2], bytes))
-    mla_combine(device, mla_is_single(stack.type) ? s.narrow[0] : s.wide[0], top.local, 0, top.local, MLA_ALL);
+    mla_combine(device, mla_is_single(stack.type) ? s.narrow[0] : s.wide[0], top.local, 0,
+                top.local, MLA_ALL);
   orthonormalize(call, top.local, bottom.local, workspace);
   mla_add_product(engine, top, bottom, x, false, workspace);
 }

@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct arguments {
   mla_problem problem; /* M and N are the system's size, and K the number of right-hand sides */
@@ -209,10 +210,71 @@ static void check_products(const test_rank *me) {
   free(l.view.data);
 }
 
+/* A V = V diag(values) for the last K vectors, and the values add up to the trace. */
+static void check_eigh(const test_rank *me) {
+  const arguments *given = me->arguments;
+  const reference *r = &given->reference;
+  mla_problem p = given->problem, product = p;
+  mla_dimension *d = p.dimensions;
+  if (d[MLA_K].size > r->n)
+    return;
+  d[MLA_M].tile = mla_min(d[MLA_M].tile, MLA_WIDEST_BAND);
+  d[MLA_N].size = r->n - d[MLA_K].size;
+  const block a = take(me, MLA_M, true_a), spent = take(me, MLA_M, true_a);
+  const block v = take(me, MLA_K, NULL), a_v = take(me, MLA_K, NULL);
+  const mla_view values = make_matrix(mla_real_type(r->type), r->n, 1, true);
+  run(me, p, MLA_EIGH_SOME, 0, (const mla_view[]){spent.view, values, v.view});
+  double complex sum = 0, trace = 0;
+  for (int64_t i = 0; i < r->n; i++) {
+    sum += get(values, i, 0);
+    trace += true_a(r, i, i);
+  }
+  CHECK(is_close(r, sum / trace, 1));
+  if (!(p.options & MLA_OPTION_SLABS)) {
+    product.dimensions[MLA_N] = d[MLA_K];
+    product.dimensions[MLA_K] = product.dimensions[MLA_M];
+    run(me, product, MLA_PRODUCT, 0, (const mla_view[]){a.view, v.view, a_v.view});
+    for (int64_t k = 0; k < v.rows * v.cols; k++) {
+      const int64_t i = k / v.cols, j = k % v.cols;
+      const double complex value = get(values, d[MLA_N].size + v.left + j, 0);
+      CHECK(is_close(r, get(a_v.view, i, j), value * get(v.view, i, j)));
+    }
+  }
+  void *const taken[] = {a.view.data, spent.view.data, v.view.data, a_v.view.data, values.data};
+  for (size_t i = 0; i < sizeof taken / sizeof *taken; i++)
+    free(taken[i]);
+}
+
+static double complex reversal(const reference *r, int64_t i, int64_t j) {
+  return i + j + 1 == r->n;
+}
+
+static double complex projected_reversal(const reference *r, int64_t i, int64_t j) {
+  return 1.4 * reversal(r, i, j);
+}
+
+/* For a unitary X the projector's block is s X / (1 + s^2). */
+static void check_projector(const test_rank *me) {
+  const arguments *given = me->arguments;
+  const block x = take(me, MLA_M, reversal), m = take(me, MLA_M, true_l);
+  const mla_view stack = make_matrix(x.view.type, 2 * x.view.rows, x.view.cols, true);
+  const mla_view s = make_matrix(mla_real_type(stack.type), 1, 1, true);
+  memset(stack.data, 0, mla_view_bytes(m.view));
+  memcpy(stack.data + mla_view_bytes(m.view), m.view.data, mla_view_bytes(m.view));
+  set(s, 0, 0, 2);
+  RUN(MLA_PROJECTOR, 0, x.view, stack, s);
+  expect(me, x, projected_reversal);
+  free(m.view.data);
+  free(stack.data);
+  free(s.data);
+}
+
 static void all_routines(const test_rank *me) {
   check_cholesky(me);
   check_lu(me);
   check_qr(me);
+  check_eigh(me);
+  check_projector(me);
   if (!(((const arguments *)me->arguments)->problem.options & MLA_OPTION_SLABS))
     check_products(me);
 }

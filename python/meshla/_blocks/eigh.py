@@ -38,9 +38,10 @@ def _eigh_tiles(team: Team, n: int) -> tuple[int, int]:
     return 64, depth
 
 
-def _leaves_eigh_to_jax(team: Team, n: int) -> bool:
-    """On one GPU, cuSOLVER is faster up to this size."""
-    return not team.on_cpu and team.grid.shape == (1, 1) and n < 12288 and not team.forced_tile
+def _leaves_eigh_to_jax(team: Team, n: int, vectors: int) -> bool:
+    """On one GPU cuSOLVER is as fast for a small matrix, though it makes every vector."""
+    small = n < (12288 if 2 * vectors > n else 8192)
+    return small and not team.on_cpu and team.grid.shape == (1, 1) and not team.forced_tile
 
 
 def _own(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
@@ -74,7 +75,7 @@ def _solve(a: Block, *, source: Source, subset: Subset) -> Block:
     if source != Source.AVERAGE:
         a = entries.triangle(a, source == Source.UPPER)
     unit = norms.unit(a)
-    solver = _jaxs if _leaves_eigh_to_jax(a.team, a.rows.size) else _own
+    solver = _jaxs if _leaves_eigh_to_jax(a.team, a.rows.size, subset.cols.size) else _own
     values, vectors = solver(norms.scaled(a, unit), source, subset)
     kept = spoil(a.like(vectors), jnp.isnan(unit)).data if subset.cols.size else vectors[:, :0]
     return Block(kept, a.rows, subset.cols, a.team, (values * unit,))

@@ -60,7 +60,9 @@ def _either(
 ) -> Block:
     """`singular` gets U and V."""
     u, _, deficient = inverse.extras
-    return lax.cond(deficient, lambda: singular(inverse.like(u), inverse.like(inverse.data)), regular)
+    return lax.cond(
+        deficient, lambda: singular(inverse.like(u), inverse.like(inverse.data)), regular
+    )
 
 
 def _through(left: Block, weights: jax.Array, right: Block, b: Block) -> Block:
@@ -114,7 +116,14 @@ residual.adjoint(lambda g, b, *rest, adjoint: residual(g, *rest, adjoint=adjoint
 # These rules hold while the rank stays the same, and never form Q.
 @solve.tangent
 def _(
-    x: Block, b: Block, f: Block, inverse: Block, db: Block, da: Block | None, _: None, adjoint: bool
+    x: Block,
+    b: Block,
+    f: Block,
+    inverse: Block,
+    db: Block,
+    da: Block | None,
+    _: None,
+    adjoint: bool,
 ) -> Block:
     def back(y: Block) -> Block:
         return solve(y, f, inverse, adjoint=not adjoint)
@@ -128,7 +137,14 @@ def _(
 
 @residual.tangent
 def _(
-    r: Block, b: Block, f: Block, inverse: Block, db: Block, da: Block | None, _: None, adjoint: bool
+    r: Block,
+    b: Block,
+    f: Block,
+    inverse: Block,
+    db: Block,
+    da: Block | None,
+    _: None,
+    adjoint: bool,
 ) -> Block:
     if da is None:
         return residual(db, f, inverse, adjoint=adjoint)

@@ -43,7 +43,9 @@ def _subset(indices: Indices, site: Site, whole: Dimension) -> Subset:
 def _source(uplo: str | None, lower: bool | None, symmetrize: bool) -> Source:
     _operands.check_choice("UPLO", uplo, (None, "L", "U"))
     if uplo and lower is not None and (uplo == "L") != lower:
-        raise ValueError(f"UPLO={uplo!r} and lower={lower} name different triangles. Pass only one.")
+        raise ValueError(
+            f"UPLO={uplo!r} and lower={lower} name different triangles. Pass only one."
+        )
     if uplo is None and lower is None:
         return Source.AVERAGE if symmetrize else Source.LOWER
     return _operands.source(uplo == "L" if uplo else lower)
@@ -194,7 +196,11 @@ def svd(
     assert form.cols
     shorter = form.rows if form.rows.size < form.cols.size else form.cols
     subset = _subset(subset_by_index, site, shorter)
-    options = {"dtype": _operands.matrix_dtype(matrix), "subset": subset, "hermitian": hermitian}
+    options: dict[str, Any] = {
+        "dtype": _operands.matrix_dtype(matrix),
+        "subset": subset,
+        "hermitian": hermitian,
+    }
     if not compute_uv:
         return spread(_singular_values, site, [(matrix, form)], [Result()], **options)[0]
     options["complete"] = bool(full_matrices) and subset.cols == shorter

@@ -18,16 +18,21 @@ static mla_view column(vector *buffer, meshla_type type, int64_t rows) {
   return mla_dense(buffer->numbers, type, rows, 1, false);
 }
 
+/* The real part of x^H y. */
+static double real_product(mla_view x, mla_view y) {
+  const bool single = mla_is_single(x.type);
+  double sum = 0;
+  for (int64_t i = 0; i < x.rows * mla_reals_per_entry(x.type); i++)
+    sum += mla_load(x.data, single, i) * mla_load(y.data, single, i);
+  return sum;
+}
+
 /* Clears x below its first entry, and returns the v that does so. */
 static mla_view make_reflector(mla_device *device, mla_view x, vector *buffer) {
   const mla_view v = column(buffer, x.type, x.rows);
-  const int64_t reals = mla_reals_per_entry(x.type);
-  double squares = 0;
-  for (int64_t i = reals; i < x.rows * reals; i++) {
-    const double part = mla_load(x.data, mla_is_single(x.type), i);
-    squares += part * part;
-  }
-  mla_number phase = mla_get(x, 0, 0);
+  mla_copy(device, x, v);
+  const double squares = real_product(mla_rows(v, 1, v.rows - 1), mla_rows(v, 1, v.rows - 1));
+  mla_number phase = mla_get(v, 0, 0);
   const double first = mla_split_phase(&phase), norm = sqrt(first * first + squares);
   const double scale = squares < MLA_NEGLIGIBLE_SQUARES ? 0 : 1 / sqrt(norm * (norm + first));
   mla_combine(device, scale, x, 0, v, MLA_ALL);
@@ -43,12 +48,8 @@ static mla_view make_reflector(mla_device *device, mla_view x, vector *buffer) {
 static void reflect_diagonal(mla_device *device, mla_view d, mla_view v) {
   vector buffer;
   const mla_view w = column(&buffer, d.type, d.rows);
-  const bool single = mla_is_single(d.type);
   mla_lapack_hemv(d, v, w);
-  double product = 0;
-  for (int64_t i = 0; i < v.rows * mla_reals_per_entry(v.type); i++)
-    product += mla_load(v.data, single, i) * mla_load(w.data, single, i);
-  mla_combine(device, -product / 2, v, 1, w, MLA_ALL);
+  mla_combine(device, -real_product(v, w) / 2, v, 1, w, MLA_ALL);
   mla_lapack_subtract_outers(v, w, d);
 }
 
@@ -60,8 +61,9 @@ static void step(mla_device *device, const mla_sweeps *s, int64_t sweep, int64_t
   if (k < 0 || size <= 0)
     return;
   const meshla_type type = s->band.type;
-  const mla_view v = k == 0 ? make_reflector(device, mla_block(s->band, top, sweep, size, 1), buffer)
-                            : column(buffer, type, size);
+  const mla_view v = k == 0
+                         ? make_reflector(device, mla_block(s->band, top, sweep, size, 1), buffer)
+                         : column(buffer, type, size);
   if (s->vectors.data)
     mla_copy(device, v, mla_block(s->vectors, top - s->first, sweep - s->first, size, 1));
   reflect_diagonal(device, mla_block(s->band, top, top, size, size), v);

@@ -46,12 +46,19 @@ enum { GEMM, GEMV, HERK, TRSM, TRSV, POTRF, GETRF, GEQRT, GER, HEMV, HER2, STEQR
 enum { ROUTINE_COUNT = LAED4 + 1 };
 
 static const char *const names[ROUTINE_COUNT][MLA_TYPE_COUNT] = {
-    {"sgemm", "dgemm", "cgemm", "zgemm"},     {"sgemv", "dgemv", "cgemv", "zgemv"},
-    {"ssyrk", "dsyrk", "cherk", "zherk"},     {"strsm", "dtrsm", "ctrsm", "ztrsm"},
-    {"strsv", "dtrsv", "ctrsv", "ztrsv"},     {"spotrf", "dpotrf", "cpotrf", "zpotrf"},
-    {"sgetrf", "dgetrf", "cgetrf", "zgetrf"}, {"sgeqrt", "dgeqrt", "cgeqrt", "zgeqrt"},
-    {"sger", "dger", "cgerc", "zgerc"}, {"ssymv", "dsymv", "chemv", "zhemv"},
-    {"ssyr2", "dsyr2", "cher2", "zher2"}, {[MESHLA_FLOAT64] = "dsteqr"}, {[MESHLA_FLOAT64] = "dlaed4"}};
+    {"sgemm", "dgemm", "cgemm", "zgemm"},
+    {"sgemv", "dgemv", "cgemv", "zgemv"},
+    {"ssyrk", "dsyrk", "cherk", "zherk"},
+    {"strsm", "dtrsm", "ctrsm", "ztrsm"},
+    {"strsv", "dtrsv", "ctrsv", "ztrsv"},
+    {"spotrf", "dpotrf", "cpotrf", "zpotrf"},
+    {"sgetrf", "dgetrf", "cgetrf", "zgetrf"},
+    {"sgeqrt", "dgeqrt", "cgeqrt", "zgeqrt"},
+    {"sger", "dger", "cgerc", "zgerc"},
+    {"ssymv", "dsymv", "chemv", "zhemv"},
+    {"ssyr2", "dsyr2", "cher2", "zher2"},
+    {[MESHLA_FLOAT64] = "dsteqr"},
+    {[MESHLA_FLOAT64] = "dlaed4"}};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool loaded;
@@ -69,7 +76,8 @@ static bool bind(mla_lapack_lookup *lookup, const char *name, void *slot) {
 static bool bind_all(mla_lapack_lookup *lookup, mla_error *error) {
   for (int routine = 0; routine < ROUTINE_COUNT; routine++) {
     for (int type = 0; type < MLA_TYPE_COUNT; type++) {
-      if (names[routine][type] && !bind(lookup, names[routine][type], (void *)&routines[routine][type]))
+      if (names[routine][type] &&
+          !bind(lookup, names[routine][type], (void *)&routines[routine][type]))
         return mla_fail(error, MESHLA_ERROR_UNAVAILABLE,
                         "found no BLAS and LAPACK with %s. Link your program to them, or install "
                         "OpenBLAS (Debian: libopenblas0)",
@@ -277,7 +285,8 @@ bool mla_lapack_steqr(int64_t n, double *d, double *e, double *vectors, double *
 static void recover_distances(int64_t i, const double *d, const double *z, double rho,
                               double *delta) {
   const double a = z[0] / delta[0], b = z[1] / delta[1];
-  const double scale = i == 0 ? (d[1] - d[0]) / (b - a) : -rho * (z[0] * delta[0] + z[1] * delta[1]);
+  const double scale =
+      i == 0 ? (d[1] - d[0]) / (b - a) : -rho * (z[0] * delta[0] + z[1] * delta[1]);
   delta[0] = scale * a;
   delta[1] = scale * b;
 }

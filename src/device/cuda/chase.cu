@@ -92,24 +92,38 @@ template <class T> __device__ void find_next(Shared<T> &shared, const T *v, T *n
     shared.beta = beta;
 }
 
-// `corner` is D's first entry, and B lies below D.
-template <class T>
-__device__ void step(Shared<T> &shared, T *corner, int stride, int size, int below, const T *v,
-                     T *next) {
-  const int warp = static_cast<int>(threadIdx.x / warp_size), left = warp * cols_per_warp;
-  Part<T> d[cols_per_warp], b[cols_per_warp], d_v{}, b_v{};
+// D and, below it, B: where they are, and this thread's entries.
+template <class T> struct Window {
+  T *corner;
+  int stride, size, below;
+  Part<T> d[cols_per_warp], b[cols_per_warp];
+};
+
+__device__ int col_of(int c) {
+  return static_cast<int>(threadIdx.x / warp_size) * cols_per_warp + c;
+}
+
+template <class T> __device__ void load(Window<T> &window) {
+  auto &[corner, stride, size, below, d, b] = window;
 #pragma unroll
   for (int c = 0; c < cols_per_warp; c++) {
 #pragma unroll
     for (int r = 0; r < rows_per_lane; r++) {
-      const int i = row_of(r), j = left + c;
+      const int i = row_of(r), j = col_of(c);
       d[c].at[r] = j <= i && i < size ? corner[i + j * stride] : T{};
       b[c].at[r] = j < size && i < below ? corner[size + i + j * stride] : T{};
     }
   }
+}
+
+// Each warp's share of D v and B v.
+template <class T> __device__ void multiply(Window<T> &window, const T *v, Shared<T> &shared) {
+  auto &[corner, stride, size, below, d, b] = window;
+  const int warp = static_cast<int>(threadIdx.x / warp_size);
+  Part<T> d_v{}, b_v{};
 #pragma unroll
   for (int c = 0; c < cols_per_warp; c++) {
-    const int j = left + c;
+    const int j = col_of(c);
     T above{};
 #pragma unroll
     for (int r = 0; r < rows_per_lane; r++) {
@@ -131,16 +145,14 @@ __device__ void step(Shared<T> &shared, T *corner, int stride, int size, int bel
     if (warp == 0)
       shared.first_column[row_of(r)] = b[0].at[r];
   }
-  __syncthreads();
-  if (warp == 0)
-    find_w(shared, v);
-  if (warp == 1)
-    find_next(shared, v, next);
-  __syncthreads();
+}
 
+template <class T>
+__device__ void update(Window<T> &window, const T *v, const T *next, const Shared<T> &shared) {
+  auto &[corner, stride, size, below, d, b] = window;
 #pragma unroll
   for (int c = 0; c < cols_per_warp; c++) {
-    const int j = left + c;
+    const int j = col_of(c);
     T weight{};
 #pragma unroll
     for (int r = 0; r < rows_per_lane; r++) {
@@ -160,6 +172,18 @@ __device__ void step(Shared<T> &shared, T *corner, int stride, int size, int bel
             j == 0 ? cleared : subtract_product(b[c].at[r], next[i], weight);
     }
   }
+}
+
+template <class T> __device__ void step(Window<T> window, const T *v, T *next, Shared<T> &shared) {
+  load(window);
+  multiply(window, v, shared);
+  __syncthreads();
+  if (threadIdx.x / warp_size == 0)
+    find_w(shared, v);
+  if (threadIdx.x / warp_size == 1)
+    find_next(shared, v, next);
+  __syncthreads();
+  update(window, v, next, shared);
 }
 
 // By one warp.
@@ -212,7 +236,7 @@ __global__ void __launch_bounds__(threads)
       }
       if (vectors.data && thread < size)
         vectors(top - first + thread, sweep) = v[thread];
-      step(shared, &band(top, top), stride, size, below, v, shared.v[1 - k % 2]);
+      step({&band(top, top), stride, size, below, {}, {}}, v, shared.v[1 - k % 2], shared);
       __syncthreads();
       // Another warp reports, so that the first can already look at the sweep before.
       if (thread == warp_size) {
