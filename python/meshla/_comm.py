@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import operator
-import sys
 from typing import Any, NoReturn
 
 from meshla import _mpi
@@ -28,14 +27,16 @@ class Comm:
     _number: int | None
     _rank: int
     _size: int
+    _has_mpi = True
+    _lasts = False
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("Make a meshla.Comm with Comm.from_mpi(comm) or Comm.from_nccl(handle).")
 
     @classmethod
-    def _borrow(cls, lend: Any, address: int) -> Comm:
+    def _borrow(cls, lend: Any, *arguments: object) -> Comm:
         loan, comm = _Loan(), object.__new__(cls)
-        check(lend(ctypes.c_void_p(address), ctypes.byref(loan)))
+        check(lend(*arguments, ctypes.byref(loan)))
         comm._number, comm._rank, comm._size = loan.number, loan.rank, loan.size
         return comm
 
@@ -43,25 +44,14 @@ class Comm:
     def from_mpi(cls, comm: Any) -> Comm:
         """Collective. Works on a duplicate of an mpi4py communicator, which stays the caller's.
 
-        Arrays on a GPU pass through host memory.
+        The solvers and meshla.ffi pass a GPU's arrays through host memory.
         """
-        mpi = sys.modules.get("mpi4py.MPI")
-        if mpi is None or not isinstance(comm, mpi.Comm):
+        if not _mpi.is_mpi4pys(comm, "Comm"):
             raise TypeError(
                 "from_mpi takes an mpi4py communicator such as MPI.COMM_WORLD, not "
                 f"{type(comm).__name__}. For a raw handle, use MPI.Comm.fromhandle first."
             )
-        if not mpi.Is_initialized() or mpi.Is_finalized():
-            raise RuntimeError("MPI is not running. Call from_mpi between its start and its end.")
-        if comm == mpi.COMM_NULL:
-            raise ValueError(
-                "The communicator is MPI.COMM_NULL: it was freed, or this process is not in it. "
-                "Call from_mpi only on its members."
-            )
-        if comm.Is_inter():
-            raise ValueError("from_mpi cannot use an intercommunicator. Pass comm.Merge().")
-        _mpi.adopt_mpi4py()
-        return cls._borrow(library.meshla_private_lend_mpi, mpi._addressof(comm))
+        return cls._borrow(library.meshla_private_lend_mpi, _mpi.address_of_comm(comm))
 
     @classmethod
     def from_nccl(cls, handle: int | ctypes.c_void_p) -> Comm:
@@ -80,7 +70,34 @@ class Comm:
             raise ValueError(
                 f"{address} is not an ncclComm_t. Pass the pointer that ncclCommInitRank stored."
             )
-        return cls._borrow(library.meshla_private_lend_nccl, operator.index(address))
+        comm = cls._borrow(
+            library.meshla_private_lend_nccl, ctypes.c_void_p(operator.index(address))
+        )
+        comm._has_mpi = False
+        return comm
+
+    def _open_number(self) -> int:
+        if self._number is None:
+            raise ValueError("This meshla.Comm has been closed. Make a new one.")
+        return self._number
+
+    def split(self, color: int | None, key: int = 0) -> Comm | None:
+        """Collective. The ranks that give this color, ordered by key and then by rank.
+
+        A rank that gives None gets None.
+        """
+        number, key = self._open_number(), operator.index(key)
+        if not self._has_mpi:
+            raise ValueError("Split an NCCL communicator with ncclCommSplit, and lend the parts.")
+        if not (color is None or 0 <= operator.index(color) < 2**31) or abs(key) >= 2**31:
+            raise ValueError(
+                f"color must be None or from 0 to 2**31 - 1, and key must fit 32 bits, not "
+                f"{color} and {key}."
+            )
+        _mpi.finish_pending_calls()
+        chosen = -1 if color is None else operator.index(color)
+        part = self._borrow(library.meshla_private_lend_part, ctypes.c_int64(number), chosen, key)
+        return part if part.size else None
 
     @property
     def rank(self) -> int:
@@ -96,17 +113,18 @@ class Comm:
         Rank r holds block (r // cols, r % cols) of the matrix, and block r // cols of b's rows.
         """
         rows, cols = operator.index(rows), operator.index(cols)
-        if self._number is None:
-            raise ValueError("This meshla.Comm has been closed. Make a new one.")
+        number = self._open_number()
         if min(rows, cols) < 1 or rows * cols != self._size:
             raise ValueError(
                 f"A {rows} x {cols} grid does not fit {self._size} ranks: rows times columns must "
                 "be their number."
             )
-        return CommGrid(sizes=(rows, cols), comm=self._number)
+        return CommGrid(sizes=(rows, cols), comm=number)
 
     def close(self) -> None:
         """Collective. Waits for pending calls, and frees what meshla made from the communicator."""
+        if self._lasts:
+            raise ValueError("COMM_WORLD cannot be closed. It lasts until the process ends.")
         if self._number is not None:
             _mpi.finish_pending_calls()
             check(library.meshla_private_end_loan(ctypes.c_int64(self._number)))

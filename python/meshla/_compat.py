@@ -13,6 +13,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
+from meshla import _compat_effects
+
 _JAXLIB = importlib.import_module("jaxlib.version").__version_info__
 LENDS_NCCL = _JAXLIB >= (0, 11, 2)
 _RESERVES_MAPPED_AXES = _JAXLIB < (0, 11)
@@ -85,6 +87,15 @@ def forget_failed_effects() -> None:
         importlib.import_module("jax._src.dispatch").runtime_tokens.clear()
 
 
+def effect_tokens() -> list[Any]:
+    """What jax.effects_barrier would wait for in this thread, for another thread to wait on."""
+    try:
+        tokens = importlib.import_module("jax._src.dispatch").runtime_tokens
+        return [*tokens.current_tokens.values(), *tokens.output_runtime_tokens.values()]
+    except (ImportError, AttributeError):
+        return []
+
+
 @functools.cache
 def ordered_effect() -> Any:
     """Made on first use, so that a later JAX without these names loses meshla.Comm alone."""
@@ -95,18 +106,26 @@ def ordered_effect() -> Any:
             return "meshla.Comm"
 
     places = "control_flow", "custom_derivatives", "remat"
-    for kind in ("ordered", "lowerable", *(f"{place}_allowed" for place in places)):
+    for kind in ("ordered", "lowerable", "partial_eval_kept", *(f"{it}_allowed" for it in places)):
         getattr(effects, f"{kind}_effects").add_type(Communication)
-    return Communication()
+    effect = Communication()
+    _compat_effects.protect(effect)
+    return effect
 
 
-def lower_with_token(context: Any, rule: Any, operands: Any, attributes: Any) -> list[Any]:
-    """Applies an FFI lowering rule with the ordered effect's token as last operand and result."""
+def lower_with_token(
+    context: Any, rule: Any, operands: Any, attributes: Any, types: Any = None
+) -> list[Any]:
+    """Applies an FFI lowering rule with the ordered effect's token as last operand and result.
+
+    `types` are those of the call's operands and results, where they are not the primitive's.
+    """
+    given, wanted = types or (context.avals_in, context.avals_out)
     effect, token = ordered_effect(), importlib.import_module("jax._src.core").abstract_token
     tokens = type(context.tokens_in)
     inner = context.replace(
-        avals_in=(*context.avals_in, token),
-        avals_out=(*context.avals_out, token),
+        avals_in=(*given, token),
+        avals_out=(*wanted, token),
         tokens_in=tokens(),
         tokens_out=None,
     )

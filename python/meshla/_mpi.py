@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import functools
 import json
 import os
 import sys
@@ -39,6 +40,30 @@ def adopt_mpi4py() -> None:
             f"mpi4py has loaded {describe(ctypes.CDLL(path))}, but this process also has "
             f"{describe(ctypes.CDLL(None))}. Import mpi4py.MPI before you call meshla.init()."
         )
+
+
+def is_mpi4pys(value: object, kind: str) -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi is not None and isinstance(value, getattr(mpi, kind))
+
+
+_adopt_once = functools.cache(adopt_mpi4py)
+
+
+def address_of_comm(comm: Any) -> ctypes.c_void_p:
+    """Of the MPI_Comm in one of mpi4py's communicators, if meshla can use it."""
+    mpi = sys.modules["mpi4py.MPI"]
+    if not mpi.Is_initialized() or mpi.Is_finalized():
+        raise RuntimeError("MPI is not running. Use a communicator between its start and its end.")
+    if comm == mpi.COMM_NULL:
+        raise ValueError(
+            "The communicator is MPI.COMM_NULL: it was freed, or this process is not in it. Use "
+            "it only on its members."
+        )
+    if comm.Is_inter():
+        raise ValueError("meshla cannot use an intercommunicator. Pass comm.Merge().")
+    _adopt_once()
+    return ctypes.c_void_p(mpi._addressof(comm))
 
 
 def is_loaded() -> bool:
@@ -92,8 +117,23 @@ def start() -> tuple[int, int]:
     """Collective. This process's rank in MPI's world, and that world's size."""
     rank, size = ctypes.c_int(), ctypes.c_int()
     check(library.meshla_private_mpi_start(ctypes.byref(rank), ctypes.byref(size)))
-    atexit.register(_stop, os.getpid())
+    _stop_at_exit()
     return rank.value, size.value
+
+
+@functools.cache
+def _stop_at_exit() -> None:
+    atexit.register(_stop, os.getpid())
+
+
+def check_belongs(launch: Launch, rank: int, size: int) -> None:
+    if size != (launch.size or size) or (launch.rank > 0 and size == 1):
+        raise RuntimeError(
+            f"{launch.launcher} started this process as rank {launch.rank} of "
+            f"{launch.size or 'several'}, but {describe(ctypes.CDLL(None))} sees rank {rank} "
+            f"of {size}, so they belong to different MPIs. Set MESHLA_MPI_LIBRARY to the "
+            "launcher's library, or use this library's launcher."
+        )
 
 
 def gather(record: Any, size: int) -> list[Any]:

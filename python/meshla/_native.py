@@ -70,7 +70,7 @@ def _register() -> None:
     """Runs at import, since an exported program may be called with no tracing at all."""
     _lend_lapack()
     collective = ("linalg", "extension")
-    for name in ("introduce", "draw_id", *collective):
+    for name in ("introduce", "draw_id", "request", *collective):
         handler = jax.ffi.pycapsule(getattr(library, f"meshla_private_xla_{name}"))
         stages = {"prepare": handler, "execute": handler} if name in collective else handler
         jax.ffi.register_ffi_target(f"meshla_{name}", handler, platform="cpu")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import math
 import operator
@@ -36,7 +35,7 @@ class Job:
 job: Job | None = None
 
 
-class _Deadline:
+class Deadline:
     def __init__(self, seconds: float | None) -> None:
         given = (
             os.environ.get("MESHLA_INIT_TIMEOUT") or _DEFAULT_SECONDS
@@ -52,15 +51,15 @@ class _Deadline:
             raise ValueError(f"{name} must be a positive number of seconds, not {given!r}.")
         self._end = time.monotonic() + self._seconds
 
-    def wait(self, function: Callable[[], T], whom: str) -> T:
+    def wait(self, function: Callable[[], T], whom: str, caller: str = "meshla.init") -> T:
         try:
             return _waiting.within(max(self._end - time.monotonic(), 0), function)
         except TimeoutError:
             _compat.abandon_coordination()
             raise TimeoutError(
-                f"meshla.init waited {self._seconds:g} s for {whom}. Check that every process "
-                "started and calls meshla.init; if they are only slow, raise its timeout or "
-                "MESHLA_INIT_TIMEOUT (seconds)."
+                f"{caller} waited {self._seconds:g} s for {whom}. Check that every process "
+                "started and gets this far; if they are only slow, raise "
+                "MESHLA_INIT_TIMEOUT (seconds) or meshla.init's timeout."
             ) from None
 
 
@@ -148,13 +147,7 @@ def _load_mpi(launch: Launch, needed: bool, has_gpus: bool) -> bool:
 def _meet_over_mpi(launch: Launch, me: Seat) -> tuple[list[Seat], int]:
     """Every process's seat, and a port that is free on the first one's host."""
     rank, size = _mpi.start()
-    if size != (launch.size or size) or (launch.rank > 0 and size == 1):
-        raise RuntimeError(
-            f"{launch.launcher} started this process as rank {launch.rank} of "
-            f"{launch.size or 'several'}, but {_mpi.describe(ctypes.CDLL(None))} sees rank {rank} "
-            f"of {size}, so they belong to different MPIs. Set MESHLA_MPI_LIBRARY to the "
-            "launcher's library, or use this library's launcher."
-        )
+    _mpi.check_belongs(launch, rank, size)
     records = sorted(_mpi.gather([me, _coordinator.free_port() if me.process == 0 else 0], size))
     seats = [Seat(*seat) for seat, _ in records]
     if [seat.process for seat in seats] != list(range(size)):
@@ -174,7 +167,7 @@ def _join(
     size: int | None,
     address: Address | None,
     devices: list[int] | None,
-    deadline: _Deadline,
+    deadline: Deadline,
 ) -> Job | None:
     me, seats = _sharing.find_seat(process), None
     needs_mpi = size is None or (address is None and launch.host is None)
@@ -225,7 +218,7 @@ def init(
     for GPUs, where XLA would otherwise wait for each to compile the same.
     """
     global job
-    deadline, devices = _Deadline(timeout), _device_ids(local_device_ids)
+    deadline, devices = Deadline(timeout), _device_ids(local_device_ids)
     if not shard_autotuning:
         _stop_sharded_autotuning()
     if jax.distributed.is_initialized():

@@ -31,8 +31,12 @@ def _tasks() -> queue.SimpleQueue[_Task]:
     return tasks
 
 
-def within(seconds: float | None, function: Callable[[], T]) -> T:
-    """Raises TimeoutError if the call takes longer, and leaves it running."""
+def begin(function: Callable[[], T]) -> Future[T]:
     outcome: Future[T] = Future()
     _tasks().put((function, outcome))
-    return outcome.result(seconds)
+    return outcome
+
+
+def within(seconds: float | None, function: Callable[[], T]) -> T:
+    """Raises TimeoutError if the call takes longer, and leaves it running."""
+    return begin(function).result(seconds)

@@ -19,14 +19,16 @@ static mla_mpi_handle object(const char *name) {
 
 static mla_mpi constants(void) {
   if (has_standard_abi())
-    return (mla_mpi){.handle_bytes = sizeof(void *),
+    return (mla_mpi){.abi = MLA_STANDARD_ABI,
+                     .handle_bytes = sizeof(void *),
                      .world = 0x101,
                      .byte = 0x247,
                      .errors_return = 0x143,
                      .thread_serialized = 2048,
                      .thread_multiple = 4096};
   const bool open_mpi = object("ompi_mpi_comm_world") != 0;
-  return (mla_mpi){.handle_bytes = open_mpi ? sizeof(void *) : sizeof(int),
+  return (mla_mpi){.abi = open_mpi ? MLA_OPEN_MPI_ABI : MLA_MPICH_ABI,
+                   .handle_bytes = open_mpi ? sizeof(void *) : sizeof(int),
                    .world = open_mpi ? object("ompi_mpi_comm_world") : 0x44000000,
                    .byte = open_mpi ? object("ompi_mpi_byte") : 0x4c00010d,
                    .errors_return = open_mpi ? object("ompi_mpi_errors_return") : 0x54000001,

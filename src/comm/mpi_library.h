@@ -15,7 +15,10 @@ typedef struct mla_mpi_status {
   int64_t opaque[8];
 } mla_mpi_status;
 
+typedef enum mla_mpi_abi { MLA_STANDARD_ABI, MLA_OPEN_MPI_ABI, MLA_MPICH_ABI } mla_mpi_abi;
+
 typedef struct mla_mpi {
+  mla_mpi_abi abi;
   size_t handle_bytes;
   mla_mpi_handle world, byte, errors_return;
   int thread_serialized, thread_multiple;

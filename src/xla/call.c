@@ -36,12 +36,18 @@ static xla_error *outcome(const mla_call *call) {
   return call->frame->api->create_error(&arguments);
 }
 
+static bool find_stream(mla_call *call) {
+  xla_stream_arguments arguments = {{sizeof arguments, NULL}, call->frame->context, NULL};
+  const bool found =
+      call->kind == MESHLA_CPU || mla_check_xla(call, call->frame->api->get_stream(&arguments));
+  call->stream = arguments.stream;
+  return found;
+}
+
 static bool open_device(mla_call *call) {
   const mla_device_ops *backend = mla_device_backend(call->kind, &call->error);
-  xla_stream_arguments stream = {{sizeof stream, NULL}, call->frame->context, NULL};
-  if (backend &&
-      (backend->host_memory || mla_check_xla(call, call->frame->api->get_stream(&stream))))
-    call->device = backend->open(stream.stream, &call->error);
+  if (backend)
+    call->device = backend->open(call->stream, &call->error);
   return call->device != NULL;
 }
 
@@ -52,7 +58,7 @@ static void drop_token(xla_buffers *list) {
     list->size--;
 }
 
-xla_error *mla_handle(xla_frame *frame, void (*body)(mla_call *call)) {
+static xla_error *handle(xla_frame *frame, void (*body)(mla_call *call), bool with_device) {
   const xla_frame_extension *extension = frame->head.extension;
   if (extension && extension->type == XLA_METADATA_EXTENSION) {
     describe(frame->api, extension->metadata);
@@ -68,13 +74,22 @@ xla_error *mla_handle(xla_frame *frame, void (*body)(mla_call *call)) {
   call.kind = (meshla_device_kind)kind.values[0];
   if (frame->stage == XLA_STAGE_PREPARE) {
     body(&call);
-  } else if (open_device(&call)) {
+  } else if (find_stream(&call) && (!with_device || open_device(&call))) {
     drop_token(&arrays.operands);
     drop_token(&arrays.results);
     body(&call);
-    call.device->ops->close(call.device);
+    if (with_device)
+      call.device->ops->close(call.device);
   }
   return outcome(&call);
+}
+
+xla_error *mla_handle(xla_frame *frame, void (*body)(mla_call *call)) {
+  return handle(frame, body, true);
+}
+
+xla_error *mla_handle_on_stream(xla_frame *frame, void (*body)(mla_call *call)) {
+  return handle(frame, body, false);
 }
 
 bool mla_check_xla(mla_call *call, xla_error *failure) {

@@ -8,6 +8,7 @@
 typedef struct mla_call {
   const xla_frame *frame;
   meshla_device_kind kind;
+  void *stream;       /* XLA's, on a GPU */
   mla_device *device; /* NULL in the prepare stage */
   mla_error error;
   xla_error *xla_failure; /* XLA's own error, which goes back to it as it is */
@@ -20,6 +21,9 @@ typedef struct mla_integers {
 
 /* Answers XLA's question about versions, or opens the device and runs `body`. */
 xla_error *mla_handle(xla_frame *frame, void (*body)(mla_call *call));
+
+/* The same without the device, for a body that needs only the stream. */
+xla_error *mla_handle_on_stream(xla_frame *frame, void (*body)(mla_call *call));
 
 /* False if `failure` is one. */
 bool mla_check_xla(mla_call *call, xla_error *failure);

@@ -1,6 +1,12 @@
 #include "xla/lent.h"
 
+#include "channel/identity.h"
+#include "channel/mpi_calls.h"
+#include "channel/waiting.h"
+#include "xla/world.h"
+
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 typedef struct nccl_grid {
@@ -20,27 +26,48 @@ typedef struct entry {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static entry *entries;
-static int64_t latest_number;
+static _Atomic int64_t latest_number;
 
 static bool add(mla_lent lent, int ordinal, mla_loan *loan, mla_error *error) {
-  entry *e = malloc(sizeof *e);
+  mla_channel channel = {
+      .rank = lent.rank, .size = lent.size, .mpi = lent.mpi, .nccl = lent.nccl, .ordinal = ordinal};
+  channel.post = lent.nccl ? NULL : mla_post_create(lent.mpi, error);
+  if (!mla_ok(error))
+    return false;
+  channel.id = atomic_fetch_add(&latest_number, 1) + 1;
+  entry *e = mla_channel_open(channel, error) ? malloc(sizeof *e) : NULL;
   if (!e)
     return mla_fail(error, MESHLA_ERROR_MEMORY, "out of host memory");
   pthread_mutex_lock(&lock);
-  *e = (entry){.lent = lent, .next = entries, .number = ++latest_number, .ordinal = ordinal};
+  *e = (entry){.lent = lent, .next = entries, .number = channel.id, .ordinal = ordinal};
   entries = e;
-  *loan = (mla_loan){e->number, lent.rank, lent.size};
   pthread_mutex_unlock(&lock);
+  *loan = (mla_loan){channel.id, lent.rank, lent.size};
   return true;
+}
+
+static bool add_mpi(const void *mpi_comm, mla_loan *loan, mla_error *error) {
+  mla_mpi_comm ours;
+  if (mla_mpi_duplicate(mpi_comm, &ours, error) &&
+      !(mla_mpi_allows_threads(error) &&
+        add((mla_lent){ours.rank, ours.size, ours.handle, NULL}, 0, loan, error)))
+    mla_mpi_release(ours.handle);
+  return mla_ok(error);
 }
 
 meshla_status meshla_private_lend_mpi(const void *mpi_comm, mla_loan *loan) {
   mla_error error = {0};
-  mla_mpi_comm ours;
-  if (mla_mpi_duplicate(mpi_comm, &ours, &error) &&
-      !(mla_mpi_allows_threads(&error) &&
-        add((mla_lent){ours.rank, ours.size, ours.handle, NULL}, 0, loan, &error)))
-    mla_mpi_release(ours.handle);
+  add_mpi(mpi_comm, loan, &error);
+  return mla_publish(&error);
+}
+
+meshla_status meshla_private_lend_world(mla_loan *loan) {
+  mla_error error = {0};
+  const mla_mpi_comm world = mla_world();
+  if (world.size == 0)
+    add((mla_lent){.size = 1}, 0, loan, &error);
+  else if (add_mpi(&world.handle, loan, &error) && mla_watch_finalize(&error))
+    mla_start_identities(mla_channel_post(loan->number), mla_spare_world(), &error);
   return mla_publish(&error);
 }
 
@@ -73,16 +100,36 @@ static entry *claim(int64_t number, bool remove, mla_error *error) {
   return NULL;
 }
 
+meshla_status meshla_private_lend_part(int64_t number, int color, int key, mla_loan *loan) {
+  mla_error error = {0};
+  entry *e = claim(number, false, &error);
+  if (!e)
+    return mla_publish(&error);
+  mla_mpi_handle part = 0;
+  if (!e->lent.mpi && color >= 0) {
+    add((mla_lent){.size = 1}, 0, loan, &error);
+  } else if (e->lent.mpi &&
+             mla_called(mla_calls.comm_split(e->lent.mpi, color < 0 ? MLA_MPI_UNDEFINED : color,
+                                             key, &part),
+                        "MPI_Comm_split", &error) &&
+             color >= 0) {
+    add_mpi(&part, loan, &error);
+    mla_mpi_release(part);
+  }
+  mla_give_back_lent(&e->lent, false);
+  return mla_publish(&error);
+}
+
 meshla_status meshla_private_end_loan(int64_t number) {
   mla_error error = {0};
-  entry *e = claim(number, true, &error);
+  entry *e = mla_channel_close(number, &error) ? claim(number, true, &error) : NULL;
   while (e && e->grids) {
     nccl_grid *grid = e->grids;
     e->grids = grid->next;
     mla_nccl_release_parts(grid->handles, e->disconnected);
     free(grid);
   }
-  if (e && !e->lent.nccl)
+  if (e && e->lent.mpi)
     mla_mpi_release(e->lent.mpi);
   free(e);
   return mla_publish(&error);

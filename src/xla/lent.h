@@ -1,7 +1,8 @@
 /* Communicators that the user lends to meshla.Comm.
  *
  * A compiled program names one, in the attribute "comm", by its number in the order of lending. So
- * the program holds no handle, and means the same in the next run. */
+ * the program holds no handle, and means the same in the next run. The number is also the id of its
+ * channel. */
 #ifndef MLA_XLA_LENT_H
 #define MLA_XLA_LENT_H
 
@@ -32,6 +33,13 @@ typedef struct mla_loan {
 /* Collective. `mpi_comm` points to an MPI_Comm. */
 MESHLA_API meshla_status meshla_private_lend_mpi(const void *mpi_comm, mla_loan *loan);
 MESHLA_API meshla_status meshla_private_lend_nccl(void *nccl_comm, mla_loan *loan);
+
+/* Collective. As MPI_Comm_split. The loan's size is 0 for a negative `color`. */
+MESHLA_API meshla_status meshla_private_lend_part(int64_t number, int color, int key,
+                                                  mla_loan *loan);
+
+/* Collective, and once only. MPI's world if meshla has joined it, and else this process alone. */
+MESHLA_API meshla_status meshla_private_lend_world(mla_loan *loan);
 
 /* Collective. Frees what meshla made from the communicator. */
 MESHLA_API meshla_status meshla_private_end_loan(int64_t number);

@@ -1,0 +1,66 @@
+/* The ranks of one communicator, with the private means of reaching them. */
+#ifndef MLA_CHANNEL_CHANNEL_H
+#define MLA_CHANNEL_CHANNEL_H
+
+#include "channel/post.h"
+#include "channel/request.h"
+#include "device/stream.h"
+
+typedef enum mla_nccl_state {
+  MLA_UNMET,     /* no collective yet */
+  MLA_UNDECIDED, /* none on GPUs yet */
+  MLA_DECIDED
+} mla_nccl_state;
+
+typedef struct mla_channel {
+  int64_t id;
+  int rank, size;
+  mla_post *post; /* NULL on a communicator of NCCL's */
+
+  /* Either `mpi` is lent and the post is this channel's own... */
+  mla_mpi_handle mpi;
+  /* ...or these are the ranks in the post and in `parent`, and the first collective makes it. */
+  int *members;
+  mla_mpi_handle parent;
+
+  mla_mpi_handle reversed; /* made by the first reverse scan */
+  void *nccl;              /* lent if there is no post */
+  int ordinal;             /* of its GPU */
+  mla_nccl_state nccl_state;
+  mla_pinned outgoing, incoming;
+
+  bool busy, disconnected;
+  struct mla_channel *next;
+} mla_channel;
+
+/* What Python learns of one. */
+typedef struct mla_channel_facts {
+  int64_t id, rank, size;
+} mla_channel_facts;
+
+/* Takes over what the channel owns, also if it fails or the id is already in use. */
+bool mla_channel_open(mla_channel channel, mla_error *error);
+
+/* Collective. False if a call is using it. */
+bool mla_channel_close(int64_t id, mla_error *error);
+
+/* The call has the channel to itself until it gives it back. NULL after an error. */
+mla_channel *mla_channel_take(const mla_request *request, mla_error *error);
+void mla_channel_give_back(mla_channel *channel, bool disconnected);
+
+/* The post of an open channel. */
+mla_post *mla_channel_post(int64_t id);
+
+/* Collective the first time. Makes sure of `channel->mpi`. */
+bool mla_channel_connect(mla_channel *channel, mla_error *error);
+
+/* What its envelopes call it. A meshla.Comm's number may differ between ranks. */
+static inline int64_t mla_channel_mark(const mla_channel *channel) {
+  return channel->members ? channel->id : 0;
+}
+
+static inline int mla_channel_process(const mla_channel *channel, int64_t rank) {
+  return channel->members ? channel->members[rank] : (int)rank;
+}
+
+#endif

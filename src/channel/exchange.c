@@ -1,0 +1,283 @@
+/* Each message starts with an envelope, which encloses a short one. Otherwise the receiver answers
+ * with the route, and the data follows.
+ *
+ * NCCL takes a sendrecv's two messages as one group, so neither starts before both are settled. A
+ * peer that made a lone receive and then a lone send would wait for ever on that. So NCCL carries
+ * messages between two lone calls or between two sendrecvs, and MPI those of mixed pairs. */
+#include "channel/exchange.h"
+
+#include "base/view.h"
+#include "channel/mpi_calls.h"
+#include "channel/over_nccl.h"
+#include "channel/staging.h"
+#include "channel/waiting.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Programs count on MPI to send a short message before its receive is made, as NCCL cannot. */
+enum { LONGEST_ENCLOSURE = 1 << 16, LONGEST_PIECE = 1 << 30 };
+
+enum { SEND_BY_MPI, SEND_BY_NCCL, DO_NOT_SEND };
+
+typedef enum phase { DONE, FOR_NCCL, MATCHING, POSTING, ASKING, MOVING } phase;
+
+typedef struct leg {
+  phase phase;
+  int64_t peer;
+  mla_envelope *envelope;
+  char *data;
+  size_t moved;
+  mla_mpi_handle pending; /* an MPI_Request, or 0 */
+} leg;
+
+typedef struct exchange {
+  mla_channel *channel;
+  mla_shipment *shipment;
+  mla_delivery with_nccl; /* the offer that this call makes and takes; MLA_ON_REQUEST for none */
+  bool direct;
+  leg out, in;
+  mla_receipt receipt;
+} exchange;
+
+static bool is_settled(const leg *l) {
+  return l->phase <= FOR_NCCL;
+}
+
+/* Clears `l->pending` once it is complete. */
+static bool test(const exchange *e, leg *l) {
+  int done = 0;
+  mla_mpi_status status;
+  const int result = l->pending ? mla_calls.base->test(&l->pending, &done, &status) : 0;
+  l->pending = done || result != 0 ? 0 : l->pending;
+  return mla_called(result, "a message", e->shipment->error);
+}
+
+static bool start(const exchange *e, leg *l, bool outgoing, void *data, size_t bytes, int tag) {
+  const mla_mpi *mpi = mla_calls.base;
+  return mla_called((outgoing ? mpi->isend : mpi->irecv)(
+                        data, (int)bytes, mpi->byte, mla_channel_process(e->channel, l->peer), tag,
+                        e->channel->post->handle, &l->pending),
+                    outgoing ? "MPI_Isend" : "MPI_Irecv", e->shipment->error);
+}
+
+static bool move_next_piece(const exchange *e, leg *l) {
+  const size_t piece = (size_t)mla_min(l->envelope->bytes - (int64_t)l->moved, LONGEST_PIECE);
+  if (piece == 0) {
+    l->phase = DONE;
+    return l == &e->out || mla_unstage(e->shipment, l->data, l->moved);
+  }
+  l->moved += piece;
+  return start(e, l, l == &e->out, l->data + l->moved - piece, piece, l->envelope->private_tag);
+}
+
+static bool post_envelope(exchange *e) {
+  const mla_request *r = e->shipment->request;
+  const size_t bytes = mla_block_bytes(r);
+  const bool to_self = r->dest == r->rank;
+  const bool is_short = bytes <= (e->with_nccl == MLA_NCCL_IF_PAIRED ? 0 : LONGEST_ENCLOSURE);
+  const size_t enclosed = to_self || is_short ? bytes : 0;
+  const void *from = NULL;
+  if (enclosed > 0 && !mla_stage_outgoing(e->channel, e->shipment, false, &from))
+    return false;
+  /* A sender's envelope has room for the answer. */
+  mla_envelope *envelope = malloc(sizeof *envelope + enclosed + 1);
+  if (!envelope)
+    return mla_fail(e->shipment->error, MESHLA_ERROR_MEMORY, "out of host memory");
+  *envelope = (mla_envelope){NULL,
+                             mla_channel_mark(e->channel),
+                             (int64_t)bytes,
+                             (int32_t)r->rank,
+                             (int32_t)r->send_tag,
+                             MLA_ENCLOSED,
+                             0};
+  if (from)
+    memcpy(envelope->enclosure, from, enclosed);
+  if (enclosed < bytes) {
+    envelope->delivery = (int32_t)e->with_nccl;
+    envelope->private_tag = mla_private_tag();
+  }
+  if (to_self) {
+    mla_post_keep(e->channel->post, envelope);
+    return true;
+  }
+  e->out = (leg){.phase = POSTING, .peer = r->dest, .envelope = envelope};
+  return start(e, &e->out, true, envelope, sizeof *envelope + enclosed, MLA_ENVELOPE_TAG);
+}
+
+static bool advance_send(exchange *e) {
+  leg *l = &e->out;
+  if (!test(e, l))
+    return false;
+  if (l->pending || is_settled(l))
+    return true;
+  char *answer = l->envelope->enclosure;
+  if (l->phase == POSTING) {
+    l->phase = l->envelope->delivery == MLA_ENCLOSED ? DONE : ASKING;
+    return l->phase == DONE || start(e, l, false, answer, 1, l->envelope->private_tag + 1);
+  }
+  if (l->phase == ASKING) {
+    if (*answer != SEND_BY_MPI) {
+      l->phase = *answer == SEND_BY_NCCL ? FOR_NCCL : DONE;
+      return true;
+    }
+    const void *from = NULL;
+    if (!mla_stage_outgoing(e->channel, e->shipment, e->direct, &from))
+      return false;
+    l->data = (char *)from;
+    l->phase = MOVING;
+  }
+  return move_next_piece(e, l);
+}
+
+static bool open_enclosure(exchange *e) {
+  const mla_envelope *envelope = e->in.envelope;
+  const size_t bytes = (size_t)envelope->bytes;
+  void *to = NULL;
+  if (bytes == 0)
+    return true;
+  if (!mla_stage_incoming(e->channel, e->shipment, false, &to))
+    return false;
+  memcpy(to, envelope->enclosure, bytes);
+  return mla_unstage(e->shipment, to, bytes);
+}
+
+static bool answer_envelope(exchange *e) {
+  leg *l = &e->in;
+  const mla_envelope *envelope = l->envelope;
+  const bool fits = (size_t)envelope->bytes <= mla_bytes_written(e->shipment->request);
+  e->receipt = (mla_receipt){envelope->source, envelope->tag, envelope->bytes};
+  l->peer = envelope->source;
+  l->phase = DONE;
+  if (envelope->delivery == MLA_ENCLOSED)
+    return !fits || open_enclosure(e);
+  if (fits)
+    l->phase = e->with_nccl != MLA_ON_REQUEST && envelope->delivery == (int32_t)e->with_nccl
+                   ? FOR_NCCL
+                   : MOVING;
+  static const char answers[] = {
+      [DONE] = DO_NOT_SEND, [FOR_NCCL] = SEND_BY_NCCL, [MOVING] = SEND_BY_MPI};
+  void *to = NULL;
+  if (l->phase == MOVING && !mla_stage_incoming(e->channel, e->shipment, e->direct, &to))
+    return false;
+  l->data = to;
+  return start(e, l, true, (void *)&answers[l->phase], 1, envelope->private_tag + 1);
+}
+
+static bool advance_receive(exchange *e) {
+  const mla_request *r = e->shipment->request;
+  leg *l = &e->in;
+  if (l->phase == MATCHING) {
+    l->envelope =
+        mla_post_take(e->channel->post, mla_channel_mark(e->channel), r->source, r->receive_tag);
+    if (l->envelope && !answer_envelope(e))
+      return false;
+  }
+  return test(e, l) && (l->pending || l->phase != MOVING || move_next_piece(e, l));
+}
+
+static bool give_up(const exchange *e, mla_deadline deadline) {
+  const mla_request *r = e->shipment->request;
+  char who[96] = "a message from any rank";
+  if (!is_settled(&e->out))
+    (void)snprintf(who, sizeof who, "rank %d to receive a message with tag %d", (int)r->dest,
+                   (int)r->send_tag);
+  else if (r->source != MLA_ANY)
+    (void)snprintf(who, sizeof who, "a message from rank %d", (int)r->source);
+  return mla_deadline_missed(deadline, who, e->shipment->error);
+}
+
+static bool run(exchange *e) {
+  mla_patience patience = {0};
+  while (advance_send(e) && advance_receive(e)) {
+    if (is_settled(&e->out) && is_settled(&e->in) && !e->in.pending)
+      return true;
+    /* Also while only sending, so that two ranks may both send before they receive. */
+    if (!mla_post_collect(e->channel->post, e->shipment->error))
+      break;
+    /* Data moves only while MPI is being called, so then there is no time for a nap. */
+    if (e->out.phase == MOVING || e->in.phase == MOVING)
+      patience.polls %= 1024;
+    if (!mla_keep_waiting(&patience))
+      return give_up(e, patience.deadline);
+  }
+  return false;
+}
+
+/* MPI may yet use the envelope of a call that failed, and must not write to its result. */
+static void close_leg(const exchange *e, leg *l) {
+  if (l->pending && l == &e->in && l->moved > 0 && mla_calls.base->cancel(&l->pending) == 0)
+    test(e, l);
+  if (!l->pending)
+    free(l->envelope);
+}
+
+static void report(const mla_request *r, mla_receipt receipt) {
+  if (!(r->options & MLA_MPI_STATUS)) {
+    *(mla_receipt *)r->status = receipt;
+    return;
+  }
+  int *fields = (int *)r->status + mla_calls.source_field;
+  fields[0] = receipt.source == MLA_NO_RANK ? mla_calls.proc_null : (int)receipt.source;
+  fields[1] = receipt.tag == MLA_ANY ? mla_calls.any_tag : (int)receipt.tag;
+  mla_calls.set_elements((void *)r->status, mla_calls.base->byte, receipt.bytes);
+}
+
+/* A periodic domain that one rank spans. An older message to itself would have to come first. */
+static bool copy_to_self(exchange *e) {
+  const mla_request *r = e->shipment->request;
+  const size_t bytes = mla_block_bytes(r);
+  if (r->dest != r->rank || r->source != r->rank || !mla_tags_match(r->send_tag, r->receive_tag) ||
+      bytes > mla_bytes_written(r))
+    return false;
+  e->in.envelope =
+      mla_post_take(e->channel->post, mla_channel_mark(e->channel), r->source, r->receive_tag);
+  if (e->in.envelope) {
+    answer_envelope(e);
+    return false;
+  }
+  e->receipt = (mla_receipt){r->rank, r->send_tag, (int64_t)bytes};
+  mla_copy_bytes(e->shipment, e->shipment->to, e->shipment->from, bytes);
+  return true;
+}
+
+bool mla_exchange_by_post(mla_channel *channel, mla_shipment *s) {
+  const mla_request *r = s->request;
+  const size_t room = mla_bytes_written(r);
+  exchange e = {channel,
+                s,
+                MLA_ON_REQUEST,
+                r->options & MLA_CUDA_AWARE,
+                .in.phase = r->source == MLA_NO_RANK ? DONE : MATCHING,
+                .receipt = {MLA_NO_RANK, MLA_ANY, 0}};
+  if (s->gpu && channel->nccl && !(r->options & MLA_WITHOUT_NCCL) &&
+      s->gpu->ordinal() == channel->ordinal)
+    e.with_nccl = r->operation == MLA_SENDRECV ? MLA_NCCL_IF_PAIRED : MLA_NCCL_IF_ALONE;
+  if (!copy_to_self(&e) && (r->dest == MLA_NO_RANK || post_envelope(&e))) {
+    mla_begin_wait(mla_bytes_read(r) + room);
+    s->error->disconnected |= !run(&e);
+    mla_end_wait();
+  }
+  close_leg(&e, &e.out);
+  close_leg(&e, &e.in);
+  const size_t received = (size_t)e.receipt.bytes;
+  if (mla_ok(s->error) && (e.out.phase == FOR_NCCL || e.in.phase == FOR_NCCL))
+    mla_exchange_over_nccl(channel, s, e.out.phase == FOR_NCCL ? r->dest : MLA_NO_RANK,
+                           e.in.phase == FOR_NCCL ? e.in.peer : MLA_NO_RANK, received);
+  if (r->status)
+    report(r, e.receipt);
+  if (received > room)
+    return mla_fail(
+        s->error, MESHLA_ERROR_ARGUMENT,
+        "a message of %zu bytes from rank %d, with tag %d, was truncated: the receive has "
+        "room for %zu. Give it an array of the sender's shape and type",
+        received, (int)e.receipt.source, (int)e.receipt.tag, room);
+  if (received < room && (r->options & MLA_BATCHED))
+    return mla_fail(s->error, MESHLA_ERROR_ARGUMENT,
+                    "a receive under vmap expected %zu bytes, but rank %d sent %zu. Map the send "
+                    "over the same batch",
+                    room, (int)e.receipt.source, received);
+  return mla_ok(s->error) &&
+         (received == room || mla_clear_bytes(s, (char *)s->to + received, room - received));
+}

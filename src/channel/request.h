@@ -1,0 +1,102 @@
+/* One of MPI's operations, as meshla.mpi and meshla.torch ask for it. */
+#ifndef MLA_CHANNEL_REQUEST_H
+#define MLA_CHANNEL_REQUEST_H
+
+#include "base/error.h"
+
+#include <meshla/ffi.h>
+
+/* These four enums and mla_request are repeated in python/meshla/_request.py. */
+typedef enum mla_operation {
+  MLA_ALLREDUCE,
+  MLA_REDUCE,
+  MLA_SCAN,
+  MLA_REVERSE_SCAN,
+  MLA_REDUCE_SCATTER,
+  MLA_BCAST,
+  MLA_ALLGATHER,
+  MLA_GATHER,
+  MLA_SCATTER,
+  MLA_ALLTOALL,
+  MLA_BARRIER,
+  MLA_SEND,
+  MLA_RECV,
+  MLA_SENDRECV,
+  MLA_OPERATION_COUNT
+} mla_operation;
+
+typedef enum mla_reducer {
+  MLA_SUM,
+  MLA_PROD,
+  MLA_MAX,
+  MLA_MIN,
+  MLA_LAND,
+  MLA_LOR,
+  MLA_LXOR,
+  MLA_BAND,
+  MLA_BOR,
+  MLA_BXOR,
+  MLA_USERS_OWN
+} mla_reducer;
+
+enum { MLA_ANY = -1, MLA_NO_RANK = -2 };
+
+enum {
+  MLA_LOGGED = 1,
+  MLA_WITHOUT_NCCL = 2,
+  MLA_CUDA_AWARE = 4, /* MPI may be given a GPU's memory */
+  MLA_MPI_STATUS = 8, /* `status` points to an MPI_Status, and not to an mla_receipt */
+  MLA_BATCHED = 16    /* a short message would put its entries in the wrong places */
+};
+
+typedef struct mla_request {
+  int64_t channel, rank, size, operation, options;
+  int64_t count, width; /* of the elements that one rank sends to one rank */
+  int64_t type;         /* a meshla_ffi_type, for reductions */
+  int64_t reducer, op;  /* `op` points to the user's own MPI_Op */
+  int64_t root;
+  int64_t dest, send_tag; /* a message with the tag MLA_ANY matches every receive */
+  int64_t source, receive_tag, room, room_width, status;
+} mla_request;
+
+typedef struct mla_receipt {
+  int64_t source, tag, bytes;
+} mla_receipt;
+
+typedef enum mla_route { MLA_ON_CPU, MLA_BY_NCCL, MLA_BY_CUDA_MPI, MLA_BY_PINNED } mla_route;
+
+/* A request with its memory. `from` may be `to` in an all-reduce. */
+typedef struct mla_shipment {
+  const mla_request *request;
+  const void *from;
+  void *to;
+  const struct mla_stream_ops *gpu; /* NULL on the CPU */
+  void *stream;
+  mla_error *error;
+  mla_route route; /* the slowest that any of it took */
+} mla_shipment;
+
+static inline bool mla_reduces(const mla_request *request) {
+  return request->operation <= MLA_REDUCE_SCATTER;
+}
+
+static inline bool mla_is_collective(const mla_request *request) {
+  return request->operation < MLA_SEND;
+}
+
+static inline size_t mla_block_bytes(const mla_request *request) {
+  return (size_t)(request->count * request->width);
+}
+
+/* False if a field is out of range. */
+bool mla_request_is_sound(const mla_request *request);
+
+/* How many elements this rank reads and writes, or -1 if it has no such buffer. */
+int64_t mla_elements_read(const mla_request *request);
+int64_t mla_elements_written(const mla_request *request);
+
+/* The same in bytes, and 0 for no buffer. */
+size_t mla_bytes_read(const mla_request *request);
+size_t mla_bytes_written(const mla_request *request);
+
+#endif

@@ -1,0 +1,30 @@
+/* Waiting for other ranks, and what is left of it when the job ends. */
+#ifndef MLA_CHANNEL_WAITING_H
+#define MLA_CHANNEL_WAITING_H
+
+#include "base/deadline.h"
+#include "comm/mpi_library.h"
+
+/* Starts as zeros. */
+typedef struct mla_patience {
+  int polls;
+  mla_deadline deadline;
+} mla_patience;
+
+/* One step of a polling loop, which stays awake for some tens of milliseconds, as a rank's core has
+ * nothing else to do. False once MESHLA_TIMEOUT has passed after that. */
+bool mla_keep_waiting(mla_patience *patience);
+
+/* Surround a wait for other ranks in which at most `bytes` travel. */
+void mla_begin_wait(size_t bytes);
+void mla_end_wait(void);
+
+/* Collective. From now on MPI_Finalize first tells the other ranks that this one has left. */
+bool mla_watch_finalize(mla_error *error);
+bool mla_mpi_is_finalized(void);
+
+/* For a process that is exiting with calls pending. True once every rank has either left or is
+ * exiting too, and has long been in one wait. Does not block. */
+MESHLA_API bool meshla_private_job_is_stuck(void);
+
+#endif
