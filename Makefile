@@ -20,11 +20,16 @@ test: $(VENV)/test.stamp
 
 # Needs micromamba, and for its Slurm tests root and Slurm's daemons.
 LAUNCHERS := $(addprefix build/launchers/,openmpi mpich impi-rt torch)
-test-launchers: $(VENV)/test.stamp $(LAUNCHERS)
+test-launchers: $(VENV)/test.stamp $(LAUNCHERS) build/launchers/torch.stamp
 	JAX_PLATFORMS=cpu $(BIN)/python -m pytest tests/real_launchers.py $(PYTEST_FLAGS)
 
 build/launchers/torch:
 	micromamba create -qy -p $(CURDIR)/$@ -c conda-forge 'pytorch-cpu=*=cpu_generic*'
+
+build/launchers/torch.stamp: build/wheel.stamp | build/launchers/torch
+	$|/bin/python -m pip install $(PIP_FLAGS) --no-deps --force-reinstall build/wheel/*.whl
+	$|/bin/python -m pip install $(PIP_FLAGS) "$$(ls build/wheel/*.whl)[torch]" pytest pytest-timeout
+	touch $@
 
 build/launchers/%: | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install $(PIP_FLAGS) --no-deps --ignore-installed --prefix $@ $*

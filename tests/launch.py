@@ -91,6 +91,22 @@ def all_pass(mpi, ranks, *arguments, **variables):
     print(f"{counts[0]} tests passed on each of {ranks} ranks")
 
 
+def library_path(mpi, folder):
+    """mpi4py's wheel knows MPICH only by its usual name, which Debian has changed."""
+    renamed = succeed(find(mpi, "mpicc"), "-print-file-name=libmpich.so.12").strip()
+    if mpi == "mpich" and os.path.exists(renamed):
+        (folder / "libmpi.so.12").symlink_to(renamed)
+    return f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+
+
+def ranks_pass(launcher, files, *arguments, python=sys.executable, **variables):
+    """Has every rank run files of tests/ranks, which leave JAX's distributed runtime alone."""
+    paths = [f"tests/ranks/{name}" for name in files]
+    command = python, *PYTEST[1:], "-x", "--noconftest", *paths, *arguments
+    output = succeed(*launcher, *command, JAX_ENABLE_X64="1", **variables)
+    assert len(re.findall(r"\d+ passed", output)) == launcher[launcher.index("-n") + 1], output
+
+
 def build_example(folder, library, *options):
     """Builds a library of examples/extension in a copy of that folder."""
     shutil.copytree(ROOT / "examples/extension", folder, dirs_exist_ok=True)

@@ -1,4 +1,4 @@
-"""meshla.init under launchers that are too large for `make test`. See `make test-launchers`."""
+"""Jobs with launchers, libraries or arrays too large for `make test`: `make test-launchers`."""
 
 import os
 import re
@@ -8,7 +8,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from launch import PYTEST, ROOT, find, private_network, run, skip_outside_ci, succeed
+from launch import (
+    PYTEST,
+    ROOT,
+    find,
+    mpirun,
+    private_network,
+    ranks_pass,
+    run,
+    skip_outside_ci,
+    succeed,
+)
 
 INSTALLED = Path(os.environ.get("TEST_LAUNCHERS", ROOT / "build/launchers"))
 JOIN = sys.executable, ROOT / "tests/programs/join.py"
@@ -89,6 +99,29 @@ def test_handlers_over_the_standard_abi():
     assert output.count("1 passed") == 2, output
 
 
+def test_operations_over_the_standard_abi():
+    launcher = (
+        *private_network(),
+        installed("mpich/bin/mpiexec.hydra"),
+        "-launcher",
+        "fork",
+        "-n",
+        2,
+    )
+    selection = "-k", "every or wildcards or length or parts"
+    library = str(installed("mpich/lib/libmpi_abi.so.1"))
+    ranks_pass(launcher, ["mpi_operations.py"], *selection, MESHLA_MPI_LIBRARY=library, **SETTINGS)
+
+
+def test_operations_on_gigabytes():
+    ranks_pass(mpirun("openmpi", 2), ["mpi_operations.py"], "-k", "long_blocks or more_elements")
+
+
+def test_pytorch_operators(tmp_path):
+    python, files = installed("torch/bin/python"), ["torch_operators.py"]
+    ranks_pass(mpirun("openmpi", 2), files, python=python, TORCHINDUCTOR_CACHE_DIR=str(tmp_path))
+
+
 def torchrun(*options):
     return installed("torch/bin/torchrun"), "--nproc-per-node", 2, "--no-python", *options
 
@@ -142,8 +175,8 @@ def test_sbatch_without_srun(slurm, tmp_path):
 
 def test_mpirun_inside_slurm(slurm):
     """Hydra starts its proxies with srun, so the ranks inherit a step of one task."""
-    mpirun = find("mpich", "mpirun"), "-launcher", "slurm", "-n", 2
-    output = in_slurm(slurm, shell("salloc", "-N", 1, "-n", 2, *mpirun, *JOIN, "solve"))
+    hydra = find("mpich", "mpirun"), "-launcher", "slurm", "-n", 2
+    output = in_slurm(slurm, shell("salloc", "-N", 1, "-n", 2, *hydra, *JOIN, "solve"))
     check_one_job(output, "Hydra", "libmpich")
 
 
