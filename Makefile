@@ -10,7 +10,7 @@ C_FILES := $(shell find include src tests examples benchmarks -name '*.[ch]' -o 
 SOURCES := $(filter include/% src/%,$(C_FILES)) $(shell find cmake python -type f ! -name '*.pyc') \
 	CMakeLists.txt pyproject.toml
 
-.PHONY: demo test test-launchers test-gpu lint format wheel clean
+.PHONY: demo test test-launchers test-clients test-gpu lint format wheel clean
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/gaussian_process.py build/co2.png
@@ -33,6 +33,12 @@ build/launchers/torch.stamp: build/wheel.stamp | build/launchers/torch
 
 build/launchers/%: | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install $(PIP_FLAGS) --no-deps --ignore-installed --prefix $@ $*
+
+# NetKet and Lineax bring the JAX that they need.
+CLIENTS_PYTHON ?= $(BIN)/python
+test-clients: build/wheel.stamp
+	$(CLIENTS_PYTHON) -m pip install $(PIP_FLAGS) --no-compile "$$(ls build/wheel/*.whl)[test,clients]"
+	JAX_PLATFORMS=cpu TEST_CPU_DEVICES=4 $(CLIENTS_PYTHON) -m pytest -n 2 tests/clients.py $(PYTEST_FLAGS)
 
 # Needs JAX with CUDA, nvcc, CMake, Open MPI, scikit-build-core and the packages of the "test" extra.
 test-gpu:
