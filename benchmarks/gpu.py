@@ -1,9 +1,10 @@
-"""meshla beside stock JAX on one GPU: python benchmarks/gpu.py [speed] [sizes] [error] [largest]"""
+"""meshla beside stock JAX on one GPU: python benchmarks/gpu.py [part ...]"""
 
 from __future__ import annotations
 
 import functools
 import os
+import statistics
 import sys
 import time
 from typing import Any
@@ -50,6 +51,57 @@ def speed() -> None:
         times = f"{theirs:.3f}", f"{mine:.3f}", f"{theirs / mine:.2f}"
         row(dtype, n, kind, *times, f"{rate:.0f}", errors)
         del a
+
+
+def goals() -> None:
+    """Whole solves, and the ratio that each should reach."""
+    header("job", "type", "n", "stock, s", "meshla, s", "ratio", "goal", "residuals")
+    cholesky, lu = (stock, ours), (jax.jit(jnp.linalg.solve), jax.jit(linalg.solve))
+    for job, dtype, n, goal in [
+        ("Cholesky", "float32", 65536, 4),
+        ("Cholesky", "float32", 32768, 3.2),
+        ("Cholesky", "float32", 16384, 2),
+        ("Cholesky", "complex64", 32768, 3),
+        ("LU", "float32", 65536, 3),
+    ]:
+        kind, functions = ("general", lu) if job == "LU" else ("random", cholesky)
+        a, b = matrix(kind, n, dtype), sides(n, dtype)
+        (theirs, x), (mine, y) = (timed(f, a, b) for f in functions)
+        errors = ", ".join(f"{residual(kind, z, b):.1e}" for z in (x, y))
+        row(job, dtype, n, f"{theirs:.3f}", f"{mine:.3f}", f"{theirs / mine:.2f}", goal, errors)
+        del a
+
+
+def timed(function: Any, *arguments: jax.Array) -> tuple[float, jax.Array]:
+    """The median time of a second and a half of calls, and the result of one that warms up."""
+    result = function(*arguments).block_until_ready()
+    times: list[float] = []
+    while sum(times) < 1.5:
+        start = time.perf_counter()
+        function(*arguments).block_until_ready()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
+def noise(sizes: tuple[int, ...] = (8192, 16384, 32768)) -> None:
+    """Kernel matrices with a unit diagonal, ever closer to singular."""
+    header(
+        "kernel", "n", "least noise that cuSOLVER factors", "meshla", "factored by cuSOLVER alone"
+    )
+    noises = [float(f"{digit}e-{power}") for power in range(4, 8) for digit in (7, 5, 3, 2, 1)]
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def factors(cholesky: Any, a: jax.Array, amount: jax.Array) -> jax.Array:
+        noisy = jnp.where(jnp.eye(len(a), dtype=bool), 1, a / 0.99 * (1 - amount))
+        return jnp.isfinite(jnp.diagonal(cholesky(noisy))).all()
+
+    for kind, n in [*((KINDS[1], n) for n in sizes), (KINDS[2], sizes[0])]:
+        a = matrix(kind, n, "float32")
+        theirs, mine = (
+            {amount for amount in noises if factors(f, a, jnp.float32(amount))}
+            for f in (jnp.linalg.cholesky, linalg.cholesky)
+        )
+        row(kind, n, min(theirs), min(mine), sorted(theirs - mine) or "none")
 
 
 def sizes() -> None:
@@ -99,6 +151,6 @@ def largest(n: int = 131072) -> None:
 
 if __name__ == "__main__":
     print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}")
-    parts = {part.__name__: part for part in (largest, speed, sizes, error)}
+    parts = {part.__name__: part for part in (largest, goals, speed, sizes, error, noise)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -5,7 +5,7 @@ enum { FEW = 32 };
 
 mla_packing mla_take_packing(mla_workspace *workspace, mla_engine engine, mla_accuracy accuracy,
                              meshla_type type, int64_t rows, int64_t cols, int64_t depth) {
-  mla_packing p = {NULL, accuracy, mla_max(rows, cols), mla_min(rows, cols), depth};
+  mla_packing p = {NULL, accuracy, mla_max(rows, cols), mla_min(rows, cols), depth, false};
   if (engine.precision == MESHLA_PRECISION_HIGHEST || p.shorter == 0)
     return p;
   const int64_t bytes = mla_max((int64_t)engine.backend->packed_bytes(type, rows, cols, depth),
@@ -23,7 +23,7 @@ static bool fits(mla_device *device, int64_t rows, int64_t cols, int64_t depth, 
 
 mla_product mla_pack(mla_device *device, double alpha, mla_view a, mla_view b,
                      mla_packing packing) {
-  mla_product product = {alpha, a, b, packing.buffer, packing.accuracy};
+  mla_product product = {alpha, a, b, packing.buffer, packing.accuracy, packing.first_columns_last};
   if (mla_is_empty(a) || mla_is_empty(b) || !fits(device, a.rows, b.rows, a.cols, packing) ||
       !packing.buffer || !mla_ok(device->error) || !device->ops->pack(device, product))
     product.packed = NULL;

@@ -16,6 +16,7 @@ typedef struct mla_packing {
   void *buffer; /* NULL for the type's own arithmetic */
   mla_accuracy accuracy;
   int64_t longer, shorter, depth;
+  bool first_columns_last; /* as in mla_product */
 } mla_packing;
 
 /* For results of up to `rows` x `cols` either way round, and factors up to `depth` deep. */

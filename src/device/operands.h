@@ -21,6 +21,7 @@ typedef struct mla_product {
   mla_view a, b;
   void *packed; /* both factors in the device's own format, or NULL if it reads the views */
   mla_accuracy accuracy;
+  bool first_columns_last; /* in sums that truncate, which is better where those are the largest */
 } mla_product;
 
 typedef enum mla_diagonal_kind {

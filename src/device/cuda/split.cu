@@ -24,6 +24,7 @@ struct Factor {
 struct Factors {
   Factor of[2];
   unsigned *findings;
+  int reversal; // of the chunks in a depth block: 0, or all the bits of their offset
 };
 
 struct Chunk {
@@ -237,9 +238,9 @@ __global__ void split(const __grid_constant__ Factors both) {
       turned.x[i + 1] = c.x[i] *= scale;
       turned.x[i] = -(c.x[i + 1] *= imaginary_scale);
     }
-    store(f.packed, row, me.first(d), c, floats);
+    store(f.packed, row, me.first(d) ^ both.reversal, c, floats);
     if (f.doubled)
-      store(f.packed, row + 1, me.first(d), turned, floats);
+      store(f.packed, row + 1, me.first(d) ^ both.reversal, turned, floats);
   }
 }
 
@@ -275,7 +276,9 @@ size_t mla_split_bytes(meshla_type type, int64_t a_rows, int64_t b_rows, int64_t
 }
 
 void mla_launch_split(cudaStream_t stream, mla_product product) {
-  const Factors both = {{describe(product, 0), describe(product, 1)}, findings(product)};
+  const Factors both = {{describe(product, 0), describe(product, 1)},
+                        findings(product),
+                        product.first_columns_last ? block_depth - chunk : 0};
   const Factor &a = both.of[0], &b = both.of[1];
   if (product.accuracy != MLA_NORMWISE) {
     const unsigned depth_blocks = a.packed.depth_blocks;

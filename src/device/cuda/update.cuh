@@ -103,6 +103,16 @@ struct RowPart {
     }
   }
 
+  // Needs `whole`. The L2 cache does the sum, so nothing waits, but it flushes subnormal numbers.
+  __device__ void send([[maybe_unused]] const float2 (&terms)[groups]) const {
+#if __CUDA_ARCH__ >= 900
+#pragma unroll
+    for (int t = 0; t < groups; t++)
+      asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(first + int64_t{group_cols} * t),
+                   "f"(terms[t].x), "f"(terms[t].y));
+#endif
+  }
+
   __device__ void store(const float2 (&c)[groups]) const {
     if (whole) {
 #pragma unroll
@@ -120,9 +130,28 @@ struct RowPart {
   }
 };
 
+// Declines where the terms are so small that flushing would exceed split.cuh's error bound.
+__device__ inline bool send_row(const RowPart &part, const float *sums, float row_scale,
+                                const float *col_scales) {
+  float2 terms[groups];
+  float smallest = INFINITY;
+#pragma unroll
+  for (int t = 0; t < groups; t++) {
+    const float2 scale =
+        __ldg(reinterpret_cast<const float2 *>(col_scales + int64_t{group_cols} * t));
+    smallest = fminf(smallest, fminf(scale.x, scale.y));
+    terms[t] = {sums[int64_t{4} * t] * row_scale * scale.x, sums[4 * t + 1] * row_scale * scale.y};
+  }
+  if (fabsf(row_scale) * smallest < 0x1p-114F)
+    return false;
+  part.send(terms);
+  return true;
+}
+
 // `sums` has the accumulator layout of both instructions: a warp holds 16 rows, and entries 4 t to
 // 4 t + 3 are the pairs of the t-th group in two rows 8 apart. All loads of a row come before its
-// stores, which the compiler could not arrange for fear of overlap.
+// stores, which the compiler could not arrange for fear of overlap. Only Hopper `may_send`.
+template <bool may_send = false>
 __device__ inline void add_block(const Update &u, const Assignment &mine, int row_block,
                                  bool floats, const float (&sums)[sums_per_thread]) {
   const float weight = floats ? u.alpha : u.alpha / static_cast<float>(1 << 2 * top_exponent);
@@ -143,9 +172,11 @@ __device__ inline void add_block(const Update &u, const Assignment &mine, int ro
     const RowPart part = {first,        group_step, u.complex ? 1 : u.col_step,
                           begin - left, end - left, whole};
 
+    const float row_scale = weight * __ldg(u.a.scales + i);
+    if (may_send && whole && send_row(part, &sums[int64_t{2} * half], row_scale, u.b.scales + left))
+      continue;
     float2 c[groups];
     part.load(c);
-    const float row_scale = weight * __ldg(u.a.scales + i);
 #pragma unroll
     for (int t = 0; t < groups; t++) {
       const float2 col_scale =

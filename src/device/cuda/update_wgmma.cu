@@ -116,9 +116,22 @@ __device__ void multiply(float (&d)[sums_per_thread], uint64_t a, uint64_t b, in
                : "l"(a), "l"(b), "r"(accumulate));
 }
 
-__device__ void multiply_stage(float (&d)[sums_per_thread], uint64_t a, uint64_t b) {
+// The warpgroups take strict turns. Left alone they would finish together, and both add up their
+// sums while the tensor cores are idle.
+__device__ void await_turn(uint32_t warpgroup) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(2 * warpgroup_size) : "memory");
+}
+
+__device__ void give_turn(uint32_t warpgroup) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(1 + warpgroup), "n"(2 * warpgroup_size) : "memory");
+}
+
+__device__ void multiply_stage(float (&d)[sums_per_thread], uint32_t stage, uint32_t warpgroup) {
+  const uint64_t a = descriptor(stage + warpgroup * warpgroup_rows * line_bytes);
+  const uint64_t b = descriptor(stage + block_bytes);
   // Descriptors count 16 bytes.
   constexpr int step = 16 * 2 >> 4, end = line_bytes >> 4, low = half_bytes >> 4;
+  await_turn(warpgroup);
   asm volatile("wgmma.fence.sync.aligned;" : MLA_64(d)::"memory");
 #pragma unroll
   for (int k = 0; k < end; k += step) {
@@ -129,13 +142,17 @@ __device__ void multiply_stage(float (&d)[sums_per_thread], uint64_t a, uint64_t
   for (int k = 0; k < end; k += step)
     multiply(d, a + k, b + k, 1);
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  give_turn(warpgroup ^ 1);
   asm volatile("wgmma.wait_group.sync.aligned 0;" : MLA_64(d)::"memory");
 }
 
 // A template, so that neither format's loop holds the other's registers.
-template <bool floats> __device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
+template <bool guarded, bool floats>
+__device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
   // The shuffle tells the compiler that the whole warp agrees.
   const uint32_t warpgroup = from_lane(threadIdx.x / warpgroup_size, 0);
+  if (!floats && warpgroup == 1)
+    give_turn(0);
   Turn turn;
   for (int row_block = mine.first_row_block; row_block < mine.end_row_block; row_block++) {
     float sums[sums_per_thread] = {}, partial[sums_per_thread] = {};
@@ -144,19 +161,19 @@ template <bool floats> __device__ void consume(const Update &u, const Assignment
       ring.full[turn.stage].wait(turn.parity);
       if (floats) {
         multiply_floats(sums, stage, stage + block_bytes);
-        __syncwarp();
       } else {
-        multiply_stage(partial, descriptor(stage + warpgroup * warpgroup_rows * line_bytes),
-                       descriptor(stage + block_bytes));
+        multiply_stage(partial, stage, warpgroup);
       }
-      if (threadIdx.x % warp_size == 0)
+      if (floats || threadIdx.x % warp_size == 0)
         ring.empty[turn.stage].arrive();
 #pragma unroll
       for (int t = 0; t < sums_per_thread && !floats; t++)
         sums[t] += partial[t];
     }
-    add_block(u, mine, row_block, floats, sums);
+    add_block<!guarded>(u, mine, row_block, floats, sums);
   }
+  if (!floats && warpgroup == 0)
+    await_turn(0);
 }
 
 // The path for floats costs registers, so products that never need it get a kernel without.
@@ -170,7 +187,8 @@ __global__ void __launch_bounds__(threads, 1) update_wgmma(const __grid_constant
   if (threadIdx.x == 0) {
     for (int stage = 0; stage < stages; stage++) {
       full[stage].init(1);
-      empty[stage].init(math_warps);
+      // Floats are read by each thread, and halves by the tensor cores for a whole warp.
+      empty[stage].init(math_warps * (guarded && needs_floats(u.findings) ? warp_size : 1));
     }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
@@ -179,9 +197,9 @@ __global__ void __launch_bounds__(threads, 1) update_wgmma(const __grid_constant
   if (from_lane(threadIdx.x / warp_size, 0) == math_warps)
     produce(u, mine, {base, full, empty});
   else if (guarded && from_lane(static_cast<int>(needs_floats(u.findings)), 0))
-    consume<true>(u, mine, {base, full, empty});
+    consume<guarded, true>(u, mine, {base, full, empty});
   else
-    consume<false>(u, mine, {base, full, empty});
+    consume<guarded, false>(u, mine, {base, full, empty});
 }
 
 #else
