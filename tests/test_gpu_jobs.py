@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import pytest
 from launch import ROOT, SHARES_A_GPU, all_pass, build_example, mpirun, run, succeed
+from test_long_runs import FAULTS, check_faults
 
 pytestmark = [
     pytest.mark.one_process,
@@ -24,10 +25,10 @@ def settings(folder):
     return {"timeout": 150, "MESHLA_TIMEOUT": "80", "NCCL_DEBUG": "WARN", "TMPDIR": str(folder)}
 
 
-def python_on(ranks):
+def python_on(ranks, *options):
     """NCCL lets ranks share one GPU if it takes them for different hosts."""
     apart = 'NCCL_HOSTID=rank$OMPI_COMM_WORLD_RANK exec "$@"'
-    return *mpirun("openmpi", ranks), "sh", "-c", apart, "-", sys.executable
+    return *mpirun("openmpi", ranks), *options, "sh", "-c", apart, "-", sys.executable
 
 
 def handlers_on_xlas_communicators(folder):
@@ -96,7 +97,24 @@ def bench(folder):
     assert float(re.search(r"cholesky +complex64 +1024 +\S+ +\S+ +(\S+)", output)[1]) < 1e-6
 
 
+def faults(folder, last_fault, communicator):
+    launcher = python_on(2, "--enable-recovery")
+    variables = settings(folder) | {"MESHLA_NCCL": communicator, "MESHLA_TILE_SIZE": "128"}
+    _, output = run(*launcher, *FAULTS[1:], last_fault, 8, **variables)
+    check_faults(output, 2, last_fault, "died|remote process exited")
+
+
+def an_absent_rank_on_xlas_communicators(folder):
+    faults(folder, "absent", "auto")
+
+
+def a_killed_rank_on_our_own_communicators(folder):
+    faults(folder, "killed", "own")
+
+
 JOBS = [
+    an_absent_rank_on_xlas_communicators,
+    a_killed_rank_on_our_own_communicators,
     lsa_example,
     lent_communicators,
     handlers_on_xlas_communicators,

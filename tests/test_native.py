@@ -4,18 +4,22 @@ import ctypes
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import jax
 import jaxlib
 import meshla
+import numpy as np
 import pytest
-from launch import MPIS, ROOT, find, mpirun, skip_outside_ci, succeed
+from launch import MPIS, ROOT, find, mpirun, run, skip_outside_ci, succeed
 from scipy.linalg import cython_lapack
 
 pytestmark = [pytest.mark.one_process, pytest.mark.xdist_group("builds")]
 COMPILER = os.environ.get("CC", "cc")
 LIBRARY = Path(meshla.__file__).with_name("libmeshla.so")
+# NCCL lets ranks share one GPU if it takes them for different hosts.
+APART = "sh", "-c", 'NCCL_HOSTID=rank$OMPI_COMM_WORLD_RANK exec "$@"', "-"
 
 
 def build(name, *options):
@@ -40,19 +44,62 @@ def test_core_under_sanitizers(sanitizer):
     assert " 0 failed" in output
 
 
+def survive_faults(mpi, folder, device, *transport, **variables):
+    """Four processes run the C tests. Open MPI's launcher lets three outlive the fourth."""
+    library = {"openmpi": "libmpi.so", "mpich": "libmpich.so"}[mpi]
+    path = succeed(find(mpi, "mpicc"), "-show").split()
+    folders = [word[2:] for word in path if word.startswith("-L")]
+    found = next(
+        f for name in (library, "libmpi.so") for d in folders if (f := Path(d, name)).exists()
+    )
+    launcher = *mpirun(mpi, 4), *["--enable-recovery"] * (mpi == "openmpi"), *APART
+    program = folder / "tests/c/test_core", device, *(scipy_lapack() or ["-"]), found, *transport
+    _, output = run(*launcher, *program, timeout=150, **variables)
+    assert output.count(" 0 failed") == (3 if mpi == "openmpi" else 4), output
+
+
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-def test_threads_as_ranks_on_one_gpu():
+def test_core_on_one_gpu():
+    """With threads as ranks, and then its faults over NCCL."""
     folder = build("cuda", "-DMESHLA_CUDA=ON")
     libraries = re.findall(r"(/\S+)/libcu(?:blas|solver)\.so", Path("/proc/self/maps").read_text())
-    path = ":".join([*set(libraries), os.environ.get("LD_LIBRARY_PATH", "")])
+    wheels = [str(Path(place, "nvidia/nccl/lib")) for place in sys.path]
+    path = ":".join([*set(libraries), *wheels, os.environ.get("LD_LIBRARY_PATH", "")])
     assert " 0 failed" in succeed(folder / "tests/c/test_core", "cuda", LD_LIBRARY_PATH=path)
+    survive_faults("openmpi", folder, "cuda", "nccl", LD_LIBRARY_PATH=path)
 
 
 @pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
+def plain():
+    return build("plain", "-DMESHLA_CUDA=OFF")
+
+
+@pytest.fixture(scope="module")
+def prefix(plain, tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
-    succeed("cmake", "--install", build("plain", "-DMESHLA_CUDA=OFF"), "--prefix", folder)
+    succeed("cmake", "--install", plain, "--prefix", folder)
     return folder
+
+
+@pytest.mark.slow
+def test_the_replay_counts_a_real_ranks_work_and_bytes(plain):
+    n, tile = 768, 32
+
+    def counts(mode):
+        output = succeed(plain / "tests/c/replay", mode, "cpu", n, 2, 2, tile, *scipy_lapack())
+        return np.array([line.split()[3:] for line in re.findall("factor .*", output)], float)
+
+    real = counts("real")
+    np.testing.assert_array_equal(counts("replay"), real)
+    np.testing.assert_array_equal(counts("count0"), real)
+    flops = sum(counts(f"count{rank}")[:, 0].sum() for rank in range(4))
+    assert flops == pytest.approx(sum(tile * m * m for m in range(0, n, tile)), rel=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mpi", MPIS)
+def test_faults_over_mpi(mpi, plain):
+    survive_faults(mpi, plain, "cpu")
 
 
 def check_example(mpi, program):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import signal
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from jax import lax
 
 from meshla import _compat, _ordered
 from meshla._grid import CommGrid, Grid
-from meshla._native import Device
+from meshla._native import Device, library
 
 # The sizes of mla_member and mla_nccl_id, in int32.
 _MEMBER_WORDS, _ID_WORDS = 3, 32
@@ -29,6 +30,16 @@ def borrows_nccl() -> bool:
     if setting not in ("auto", "own"):
         raise ValueError(f"MESHLA_NCCL must be 'auto' or 'own', not {setting!r}.")
     return setting == "auto" and _compat.LENDS_NCCL
+
+
+def notice_interrupts() -> None:
+    """Lets Ctrl-C end running calls, unless the program has a handler of its own. Notebooks put
+    Python's back for each cell, which takes ours away."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        library.meshla_private_notice_interrupts()
+
+
+notice_interrupts()
 
 
 def _call(
@@ -95,6 +106,7 @@ def run(
     The handler's operands are (roster, *written, *read), and its results are (*written, workspace,
     *fresh), where the first are the operands' own memory.
     """
+    notice_interrupts()
     on_comm, count = isinstance(grid, CommGrid), len(written)
     on_mesh = not on_comm and grid.count(grid.axes) > 1
     if isinstance(grid, CommGrid):

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import math
 import os
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from meshla._problem import Team
+
+# Set while a call is traced for devices other than this process's.
+planning_for_cpu: ContextVar[bool | None] = ContextVar("planning_for_cpu", default=None)
+
+# Cholesky holds three copies of a rank's panels: at this size 7 GB in float32.
+_MOST_PANEL_ENTRIES = 620_000_000
 
 
 def setting() -> int | None:
@@ -71,7 +78,10 @@ def cholesky(team: Team, n: int, dtype: np.dtype[Any]) -> int:
     """The type may matter only on one rank, whose factor is the same for every tile size."""
     if _is_one_gpu(team) and dtype == np.float64 and not team.forced_tile:
         return max(n, 1) if n <= 12288 else 4096
-    return square(team, n)
+    tile, (p, q) = square(team, n), team.factor_shape
+    while p * q > 1 and tile > 1024 and (n // p + n // q) * tile > _MOST_PANEL_ENTRIES:
+        tile -= 256
+    return team.forced_tile or tile
 
 
 def lu(team: Team, rows: int, cols: int) -> int:

@@ -3,6 +3,13 @@
 #include "linalg/substitution.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+
+static const char *describe(const char *function, mla_descriptor a, char text[MLA_TITLE_BYTES]) {
+  (void)snprintf(text, MLA_TITLE_BYTES, "%s(%" PRId64 " x %" PRId64 ", tile=%" PRId64 ")", function,
+                 a.rows, a.cols, a.tile_rows);
+  return text;
+}
 
 static void check_square(mla_descriptor a, mla_error *error) {
   if (a.rows != a.cols || a.tile_rows != a.tile_cols)
@@ -48,18 +55,19 @@ meshla_status meshla_cholesky_factor(meshla_matrix *a, meshla_precision precisio
                        &arguments,
                        mla_fingerprint(__func__, &a->descriptor, sizeof a->descriptor),
                        {MLA_CHOLESKY, a->local.type, a->rows.widest, a->rows.widest}};
-  return mla_run_on_grid(a->grid, job, &error);
+  char title[MLA_TITLE_BYTES];
+  return mla_run_on_grid(describe(__func__, a->descriptor, title), a->grid, job, &error);
 }
 
 typedef struct solve_arguments {
   mla_triangular l;
-  mla_view b;
+  mla_sides b;
 } solve_arguments;
 
 static void run_solve(const void *arguments, mla_workspace workspace) {
   const solve_arguments *call = arguments;
-  mla_substitute(call->l, false, (mla_sides){call->b, false}, workspace);
-  mla_substitute(call->l, true, (mla_sides){call->b, false}, workspace);
+  mla_substitute(call->l, false, call->b, workspace);
+  mla_substitute(call->l, true, call->b, workspace);
 }
 
 meshla_status meshla_cholesky_solve(const meshla_matrix *factor, meshla_matrix *b) {
@@ -74,9 +82,10 @@ meshla_status meshla_cholesky_solve(const meshla_matrix *factor, meshla_matrix *
              "B must have the factor's grid, type, rows, tile_rows and first_grid_row");
   const mla_engine engine = {factor->grid->backend, MESHLA_PRECISION_HIGHEST};
   const solve_arguments arguments = {mla_cholesky_triangle(engine, mla_matrix_of(factor)),
-                                     b->local};
+                                     {.local = b->local, .count = b->cols.size}};
   const mla_job job = {.routine = run_solve,
                        .arguments = &arguments,
                        .fingerprint = mla_fingerprint(__func__, both, sizeof both)};
-  return mla_run_on_grid(factor->grid, job, &error);
+  char title[MLA_TITLE_BYTES];
+  return mla_run_on_grid(describe(__func__, b->descriptor, title), factor->grid, job, &error);
 }

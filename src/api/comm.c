@@ -70,7 +70,8 @@ meshla_status meshla_comm_create_mpi(const void *mpi_comm, meshla_comm **comm) {
 void meshla_comm_destroy(meshla_comm *comm) {
   if (!comm)
     return;
-  if (comm->owns_mpi_comm)
+  /* MPI could hand a failed call's messages to the next communicator that takes its place. */
+  if (comm->owns_mpi_comm && !comm->disconnected)
     mla_mpi_release(comm->group.link_state);
   mla_host_group_destroy(&comm->group);
   free(comm);

@@ -6,7 +6,7 @@ static void attach(meshla_grid *grid, mla_device *device) {
   grid->comms.all.device = grid->comms.vertical.device = grid->comms.horizontal.device = device;
 }
 
-meshla_status mla_run_on_grid(meshla_grid *grid, mla_job job, mla_error *error) {
+meshla_status mla_run_on_grid(const char *title, meshla_grid *grid, mla_job job, mla_error *error) {
   if (grid->comm->disconnected) {
     mla_fail(error, MESHLA_ERROR_TRANSPORT,
              "an earlier call on this communicator lost contact with a rank. Make a new one");
@@ -19,10 +19,11 @@ meshla_status mla_run_on_grid(meshla_grid *grid, mla_job job, mla_error *error) 
   if (!device)
     return mla_publish(error);
   attach(grid, device);
-  mla_job_run(&grid->comms.all, job, NULL, 0);
+  mla_job_run_as(title, &grid->comms.all, job, NULL, 0);
   /* Results are ready when a public function returns. */
   char unused = 0;
-  device->ops->transfer(device, &unused, device->notepad, 1);
+  if (!error->disconnected)
+    device->ops->transfer(device, &unused, device->notepad, 1);
   device->ops->close(device);
   attach(grid, NULL);
   grid->comm->disconnected = error->disconnected;
@@ -56,7 +57,7 @@ meshla_status meshla_grid_create(meshla_comm *comm, int rows, int cols, meshla_g
 
   const mla_job job = {.routine = do_nothing,
                        .fingerprint = MLA_FINGERPRINT("grid", rows, cols, order)};
-  if (mla_run_on_grid(&made, job, &error) == MESHLA_SUCCESS && *grid) {
+  if (mla_run_on_grid(__func__, &made, job, &error) == MESHLA_SUCCESS && *grid) {
     **grid = made;
   } else {
     free(*grid);

@@ -36,7 +36,7 @@ static inline mla_matrix mla_matrix_of(const meshla_matrix *matrix) {
 }
 
 /* Collective, also for a rank that has an error. Runs the job to its end on the grid's device. */
-meshla_status mla_run_on_grid(meshla_grid *grid, mla_job job, mla_error *error);
+meshla_status mla_run_on_grid(const char *title, meshla_grid *grid, mla_job job, mla_error *error);
 
 /* For a mistake that leaves a rank with nobody to tell. */
 meshla_status mla_refuse(const char *function, const char *reason);

@@ -1,29 +1,38 @@
 #include "base/deadline.h"
 
-#include <math.h>
+#include "base/clock.h"
+#include "base/interrupt.h"
+
 #include <sched.h>
 #include <stdlib.h>
 
-static const double default_seconds = 1800, longest_seconds = 1e9;
+static const double default_seconds = 1800, longest_seconds = 1e9, seconds_after_interrupt = 5;
 
 /* Short waits stay awake for latency. Long ones sleep for a share of the time waited so far, since
  * each waking interrupts the update that has the core meanwhile. */
 static const double awake_seconds = 100e-6, nap_share = 0.125, longest_nap = 1e-3;
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+static _Thread_local mla_sentry *sentry_on_duty;
+
+void mla_set_sentry(mla_sentry *sentry) {
+  sentry_on_duty = sentry;
 }
 
-/* Zero for a setting that makes no sense. */
-static double timeout_setting(void) {
-  const char *text = getenv("MESHLA_TIMEOUT");
+mla_sentry *mla_current_sentry(void) {
+  return sentry_on_duty;
+}
+
+double mla_seconds_setting(const char *name, double unset) {
+  const char *text = getenv(name);
   if (!text || !*text)
-    return default_seconds;
+    return unset;
   char *end = NULL;
   const double seconds = strtod(text, &end);
-  return *end == '\0' && seconds > 0 ? fmin(seconds, longest_seconds) : 0;
+  return *end == '\0' && seconds >= 0 ? fmin(seconds, longest_seconds) : -1;
+}
+
+static double timeout_setting(void) {
+  return mla_seconds_setting("MESHLA_TIMEOUT", default_seconds);
 }
 
 bool mla_check_timeout_setting(mla_error *error) {
@@ -33,26 +42,41 @@ bool mla_check_timeout_setting(mla_error *error) {
 }
 
 mla_deadline mla_deadline_start(void) {
-  const double seconds = timeout_setting();
-  return (mla_deadline){now(), seconds > 0 ? seconds : default_seconds};
+  const double seconds = sentry_on_duty ? sentry_on_duty->call.seconds : timeout_setting();
+  return (mla_deadline){mla_now(), seconds > 0 ? seconds : default_seconds};
+}
+
+double mla_deadline_patience(mla_deadline deadline) {
+  return mla_interrupted_since(deadline.start) ? fmin(deadline.seconds, seconds_after_interrupt)
+                                               : deadline.seconds;
+}
+
+double mla_deadline_period(mla_deadline deadline) {
+  return fmin(deadline.seconds / 8, 1);
+}
+
+bool mla_deadline_holds(mla_deadline deadline) {
+  return sentry_on_duty ? sentry_on_duty->allows(sentry_on_duty, deadline.start)
+                        : mla_now() - deadline.start < mla_deadline_patience(deadline);
 }
 
 struct timespec mla_deadline_end(mla_deadline deadline) {
-  const double end = deadline.start + deadline.seconds, whole = floor(end);
-  return (struct timespec){(time_t)whole, (long)((end - whole) * 1e9)};
+  return mla_timespec(mla_now() + mla_deadline_period(deadline) / 4);
 }
 
 bool mla_deadline_pause(mla_deadline deadline) {
-  const double waited = now() - deadline.start;
+  const double waited = mla_now() - deadline.start;
   if (waited < awake_seconds)
     sched_yield();
   else
     nanosleep(&(struct timespec){0, (long)(1e9 * fmin(nap_share * waited, longest_nap))}, NULL);
-  return waited < deadline.seconds;
+  return mla_deadline_holds(deadline);
 }
 
 bool mla_deadline_missed(mla_deadline deadline, const char *who, mla_error *error) {
   error->disconnected = true;
+  if (mla_interrupted_since(sentry_on_duty ? sentry_on_duty->call.start : deadline.start))
+    return mla_fail_interrupted(error);
   return mla_fail(error, MESHLA_ERROR_TIMEOUT,
                   "waited %g s for %s. Check that every rank makes this call and that none has "
                   "died; if ranks are only slow, raise MESHLA_TIMEOUT (seconds)",

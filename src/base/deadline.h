@@ -1,4 +1,4 @@
-/* Every wait for a peer ends after MESHLA_TIMEOUT seconds. */
+/* Every wait for a peer ends after MESHLA_TIMEOUT seconds, or a few seconds after Ctrl-C. */
 #ifndef MLA_BASE_DEADLINE_H
 #define MLA_BASE_DEADLINE_H
 
@@ -10,10 +10,22 @@ typedef struct mla_deadline {
   double start, seconds; /* on CLOCK_MONOTONIC */
 } mla_deadline;
 
+/* A variable's number of seconds: `unset` if it has none, and negative if it makes no sense. */
+double mla_seconds_setting(const char *name, double unset);
+
 /* Refuses a MESHLA_TIMEOUT that is not a positive number. */
 bool mla_check_timeout_setting(mla_error *error);
 
 mla_deadline mla_deadline_start(void);
+
+/* Its seconds, or fewer if there has been a Ctrl-C since its start. */
+double mla_deadline_patience(mla_deadline deadline);
+
+/* How often the signs of life are exchanged and looked at. */
+double mla_deadline_period(mla_deadline deadline);
+
+/* False once time is up. A wait that sleeps asks again at mla_deadline_end. */
+bool mla_deadline_holds(mla_deadline deadline);
 struct timespec mla_deadline_end(mla_deadline deadline);
 
 /* One step of a polling loop: gives the processor away, and is false once time is up. */
@@ -21,5 +33,16 @@ bool mla_deadline_pause(mla_deadline deadline);
 
 /* Records that `who` did not answer in time. Always false. */
 bool mla_deadline_missed(mla_deadline deadline, const char *who, mla_error *error);
+
+/* Someone who knows more about the peers than a single wait does, and so decides in its place
+ * whether to go on. If not, it may record a better reason than the wait's own. */
+typedef struct mla_sentry {
+  mla_deadline call;
+  bool (*allows)(struct mla_sentry *sentry, double waiting_since);
+} mla_sentry;
+
+/* For the calling thread's waits. NULL for none. */
+void mla_set_sentry(mla_sentry *sentry);
+mla_sentry *mla_current_sentry(void);
 
 #endif

@@ -1,6 +1,7 @@
 #include "comm/comm.h"
 
 #include "comm/staged.h"
+#include "comm/watch.h"
 
 mla_grid_comms mla_grid_comms_arrange(mla_device *device, int rank, int rows, int cols,
                                       meshla_grid_order order) {
@@ -22,14 +23,19 @@ static const mla_comm_ops *route(const mla_comm *comm) {
   return comm->ops->host_memory && !comm->device->ops->host_memory ? &mla_staged_ops : comm->ops;
 }
 
-void mla_broadcast(const mla_comm *comm, mla_message *pieces, int64_t count) {
-  if (has_peers(comm, count) && !route(comm)->broadcast(comm, pieces, count))
+static void conclude(const mla_comm *comm, bool sent) {
+  if (!sent || !mla_watch_message(comm))
     comm->device->error->disconnected = true;
 }
 
+void mla_broadcast(const mla_comm *comm, mla_message *pieces, int64_t count) {
+  if (has_peers(comm, count))
+    conclude(comm, route(comm)->broadcast(comm, pieces, count));
+}
+
 void mla_all_reduce(const mla_comm *comm, mla_fold fold) {
-  if (has_peers(comm, fold.count) && !route(comm)->reduce(comm, fold))
-    comm->device->error->disconnected = true;
+  if (has_peers(comm, fold.count))
+    conclude(comm, route(comm)->reduce(comm, fold));
 }
 
 void mla_reduce(const mla_comm *comm, mla_reduction r) {
@@ -39,44 +45,6 @@ void mla_reduce(const mla_comm *comm, mla_reduction r) {
 }
 
 void mla_exchange(const mla_comm *comm, mla_message *messages, int64_t count) {
-  if (has_peers(comm, count) && !route(comm)->exchange(comm, messages, count))
-    comm->device->error->disconnected = true;
-}
-
-static const char *cause(meshla_status code) {
-  switch (code) {
-  case MESHLA_ERROR_ARGUMENT:
-    return "was given a bad argument";
-  case MESHLA_ERROR_MEMORY:
-    return "ran out of memory";
-  case MESHLA_ERROR_UNAVAILABLE:
-    return "lacks a library";
-  default:
-    return "failed";
-  }
-}
-
-bool mla_agree(const mla_comm *comm, uint64_t fingerprint) {
-  mla_device *device = comm->device;
-  mla_error *error = device->error;
-  enum { OUTCOME, HIGHEST, LOWEST, WORDS };
-  if (!has_peers(comm, WORDS))
-    return mla_ok(error);
-
-  const int64_t mark = (int64_t)(fingerprint >> 1);
-  int64_t words[WORDS] = {mla_ok(error) ? 0 : (int64_t)error->code << 32 | comm->rank, mark, -mark};
-  if (!device->ops->transfer(device, device->notepad, words, sizeof words))
-    return false;
-  mla_reduce(comm, (mla_reduction){.data = device->notepad, .count = WORDS, .maximum = true});
-  if (error->disconnected || !device->ops->transfer(device, words, device->notepad, sizeof words))
-    return false;
-
-  const meshla_status code = (meshla_status)(words[OUTCOME] >> 32);
-  if (code != MESHLA_SUCCESS)
-    return mla_fail(error, code, "rank %d of the grid %s; its own error says more",
-                    (int)(words[OUTCOME] & INT32_MAX), cause(code));
-  return words[HIGHEST] == -words[LOWEST] ||
-         mla_fail(error, MESHLA_ERROR_ARGUMENT,
-                  "the ranks made different calls. Every rank must call the same routine with the "
-                  "same shapes, type, tile size and options");
+  if (has_peers(comm, count))
+    conclude(comm, route(comm)->exchange(comm, messages, count));
 }

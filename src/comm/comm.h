@@ -57,6 +57,8 @@ typedef struct mla_comm_ops {
   bool (*reduce)(const mla_comm *comm, mla_fold fold);
   /* Point to point, all at once. Messages between two ranks pair up in order. */
   bool (*exchange)(const mla_comm *comm, mla_message *messages, int64_t count);
+  /* May be NULL. False, with an error, if work that has been queued is known to have failed. */
+  bool (*healthy)(const mla_comm *comm);
 } mla_comm_ops;
 
 struct mla_comm {

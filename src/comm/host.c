@@ -151,7 +151,7 @@ static bool reduce(const mla_comm *comm, mla_fold whole) {
 }
 
 void mla_host_connect(mla_host_group *group, mla_grid_comms *comms) {
-  static const mla_comm_ops ops = {true, broadcast, reduce, exchange};
+  static const mla_comm_ops ops = {true, broadcast, reduce, exchange, NULL};
   comms->all.ops = comms->vertical.ops = comms->horizontal.ops = &ops;
   comms->all.transport = comms->vertical.transport = comms->horizontal.transport = group;
 }

@@ -74,14 +74,31 @@ bool mla_mpi_allows_threads(mla_error *error) {
                   "with MPI_THREAD_MULTIPLE, or leave its start to meshla.init()");
 }
 
-/* Names both ends, in the 20 bits that every MPI in use allows. */
-static int tag(mla_address from, mla_address to) {
-  enum { BITS = 10, MASK = (1 << BITS) - 1 };
-  return (from.mailbox & MASK) << BITS | (to.mailbox & MASK);
+enum { NAME_BYTES = 80 };
+
+static const char *name_peer(const mla_comm *comm, const mla_message *m, const char *lead,
+                             char text[NAME_BYTES]) {
+  (void)snprintf(text, NAME_BYTES, "%srank %d of the grid (MPI rank %d)", lead,
+                 mla_grid_rank(comm, m->peer), mla_address_of(comm, m->peer).process);
+  return text;
 }
 
-static bool start(const mla_mpi *mpi, const mla_comm *comm, mla_message *m) {
-  mla_error *error = comm->device->error;
+static bool lost(const mla_mpi *mpi, const mla_comm *comm, const mla_message *m, int result,
+                 mla_error *error) {
+  char what[NAME_BYTES];
+  return mla_mpi_check(mpi, result,
+                       name_peer(comm, m, m->outgoing ? "a message to " : "a message from ", what),
+                       error);
+}
+
+/* Names both ends and the channel, in the 20 bits that every MPI in use allows. */
+static int tag(mla_address from, mla_address to, mla_mpi_channel channel) {
+  enum { MAILBOXES = 724 };
+  return 2 * (from.mailbox % MAILBOXES * MAILBOXES + to.mailbox % MAILBOXES) + (int)channel;
+}
+
+bool mla_mpi_start(const mla_mpi *mpi, const mla_comm *comm, mla_mpi_channel channel,
+                   mla_message *m, mla_error *error) {
   const mla_mpi_handle handle = ((const mla_host_group *)comm->transport)->link_state;
   const mla_address me = mla_address_of(comm, comm->rank), peer = mla_address_of(comm, m->peer);
   if (m->bytes > INT_MAX)
@@ -90,39 +107,41 @@ static bool start(const mla_mpi *mpi, const mla_comm *comm, mla_message *m) {
   m->state = 0;
   pthread_mutex_lock(&one_at_a_time);
   const int result = (m->outgoing ? mpi->isend : mpi->irecv)(
-      m->data, (int)m->bytes, mpi->byte, peer.process, m->outgoing ? tag(me, peer) : tag(peer, me),
-      handle, &m->state);
+      m->data, (int)m->bytes, mpi->byte, peer.process,
+      m->outgoing ? tag(me, peer, channel) : tag(peer, me, channel), handle, &m->state);
   pthread_mutex_unlock(&one_at_a_time);
-  return mla_mpi_check(mpi, result, m->outgoing ? "MPI_Isend" : "MPI_Irecv", error);
+  return result == 0 || lost(mpi, comm, m, result, error);
+}
+
+bool mla_mpi_has_ended(const mla_mpi *mpi, mla_message *m, int *result) {
+  int done = 0;
+  mla_mpi_status status;
+  pthread_mutex_lock(&one_at_a_time);
+  *result = mpi->test(&m->state, &done, &status);
+  pthread_mutex_unlock(&one_at_a_time);
+  return done || *result != 0;
 }
 
 static bool finish(const mla_mpi *mpi, const mla_comm *comm, mla_message *m,
                    mla_deadline deadline) {
-  for (;;) {
-    int done = 0;
-    mla_mpi_status status;
-    pthread_mutex_lock(&one_at_a_time);
-    const int result = mpi->test(&m->state, &done, &status);
-    pthread_mutex_unlock(&one_at_a_time);
-    if (result != 0 || done)
-      return mla_mpi_check(mpi, result, "a message", comm->device->error);
+  mla_error *error = comm->device->error;
+  char who[NAME_BYTES];
+  int result = 0;
+  while (!mla_mpi_has_ended(mpi, m, &result)) {
     if (!mla_deadline_pause(deadline))
-      break;
+      return mla_deadline_missed(deadline, name_peer(comm, m, "", who), error);
   }
-  char who[64];
-  (void)snprintf(who, sizeof who, "rank %d of the grid (MPI rank %d)", mla_grid_rank(comm, m->peer),
-                 mla_address_of(comm, m->peer).process);
-  return mla_deadline_missed(deadline, who, comm->device->error);
+  return result == 0 || lost(mpi, comm, m, result, error);
 }
 
-/* A late message must not land in memory that has been given back. */
-static void cancel_receive(const mla_mpi *mpi, mla_message *m) {
-  int done = 0;
-  mla_mpi_status status;
+bool mla_mpi_cancel_receive(const mla_mpi *mpi, mla_message *m) {
+  int result = 0;
+  if (mla_mpi_has_ended(mpi, m, &result))
+    return true;
   pthread_mutex_lock(&one_at_a_time);
-  if (mpi->test(&m->state, &done, &status) == 0 && !done && mpi->cancel(&m->state) == 0)
-    mpi->test(&m->state, &done, &status);
+  result = mpi->cancel(&m->state);
   pthread_mutex_unlock(&one_at_a_time);
+  return result == 0 && mla_mpi_has_ended(mpi, m, &result);
 }
 
 bool mla_mpi_link(const mla_comm *comm, mla_message *messages, int64_t count) {
@@ -131,13 +150,15 @@ bool mla_mpi_link(const mla_comm *comm, mla_message *messages, int64_t count) {
     return false;
   const mla_deadline deadline = mla_deadline_start();
   int64_t started = 0, finished = 0;
-  while (started < count && start(mpi, comm, &messages[started]))
+  while (started < count &&
+         mla_mpi_start(mpi, comm, MLA_MPI_DATA, &messages[started], comm->device->error))
     started++;
   while (started == count && finished < count && finish(mpi, comm, &messages[finished], deadline))
     finished++;
+  /* A late message must not land in memory that has been given back. */
   for (int64_t i = finished; i < started; i++) {
     if (!messages[i].outgoing)
-      cancel_receive(mpi, &messages[i]);
+      mla_mpi_cancel_receive(mpi, &messages[i]);
   }
   return finished == count;
 }

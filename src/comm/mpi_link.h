@@ -25,4 +25,14 @@ bool mla_mpi_allows_threads(mla_error *error);
 
 mla_link mla_mpi_link;
 
+/* The link's parts, none of which waits. Messages of different channels never match. */
+typedef enum mla_mpi_channel { MLA_MPI_DATA, MLA_MPI_BEATS } mla_mpi_channel;
+
+bool mla_mpi_start(const mla_mpi *mpi, const mla_comm *comm, mla_mpi_channel channel,
+                   mla_message *message, mla_error *error);
+/* `result` is MPI's. */
+bool mla_mpi_has_ended(const mla_mpi *mpi, mla_message *message, int *result);
+/* True if MPI has let go of the buffer. */
+bool mla_mpi_cancel_receive(const mla_mpi *mpi, mla_message *message);
+
 #endif

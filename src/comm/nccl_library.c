@@ -33,6 +33,7 @@ static bool bind_all(mla_error *error) {
                                   {"ncclSend", (void *)&mla_nccl.send},
                                   {"ncclRecv", (void *)&mla_nccl.receive},
                                   {NULL, NULL}};
+  mla_library_bind(library, "ncclCommRevoke", (void *)&mla_nccl.comm_revoke, &(mla_error){0});
   return mla_library_bind_all(library, functions, error);
 }
 

@@ -32,6 +32,7 @@ typedef struct mla_nccl_functions {
   int (*comm_init_rank)(void **, int, mla_nccl_id, int);
   int (*comm_split)(void *, int, int, void **, void *);
   int (*comm_abort)(void *);
+  int (*comm_revoke)(void *, int); /* NULL before NCCL 2.28 */
   int (*comm_destroy)(void *);
   int (*comm_device)(void *, int *);
   int (*comm_count)(void *, int *);

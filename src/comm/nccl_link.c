@@ -1,5 +1,8 @@
 #include "comm/nccl_link.h"
 
+#include <pthread.h>
+#include <time.h>
+
 static bool enqueued(const mla_comm *comm, int result, const char *what) {
   return mla_nccl_completed(comm->transport, result, what, comm->device->error);
 }
@@ -52,6 +55,16 @@ static bool reduce(const mla_comm *comm, mla_fold fold) {
                   "reduce");
 }
 
+static bool healthy(const mla_comm *comm) {
+  int result = MLA_NCCL_SUCCESS;
+  mla_nccl.async_error(comm->transport, &result);
+  return !mla_nccl_failed(result) ||
+         mla_fail(
+             comm->device->error, MESHLA_ERROR_TRANSPORT,
+             "NCCL lost contact with a rank, which may have died: %s. NCCL_DEBUG=WARN says more",
+             mla_nccl.error_string(result));
+}
+
 bool mla_nccl_describe(void *handle, mla_nccl_member *member, mla_error *error) {
   return mla_nccl_load(error) &&
          mla_nccl_check(mla_nccl.comm_user_rank(handle, &member->rank), "tell the rank", error) &&
@@ -60,7 +73,7 @@ bool mla_nccl_describe(void *handle, mla_nccl_member *member, mla_error *error) 
 }
 
 static bool adopt(mla_comm *comm, void *handle) {
-  static const mla_comm_ops ops = {false, broadcast, reduce, exchange};
+  static const mla_comm_ops ops = {false, broadcast, reduce, exchange, healthy};
   mla_error *error = comm->device->error;
   comm->ops = &ops;
   comm->transport = handle;
@@ -112,18 +125,55 @@ bool mla_nccl_create(mla_nccl_id id, const mla_grid_comms *comms, mla_nccl_handl
          mla_nccl_split(comms, handles);
 }
 
+static void *abort_one(void *handle) {
+  mla_nccl.comm_abort(handle);
+  return NULL;
+}
+
+static void *revoke_one(void *handle) {
+  if (mla_nccl.comm_revoke(handle, 0) == MLA_NCCL_IN_PROGRESS)
+    mla_nccl_completed(handle, MLA_NCCL_IN_PROGRESS, "revoke", &(mla_error){0});
+  return NULL;
+}
+
+/* All at once: each waits for its own kernels, which may be queued behind another's that is stuck.
+ * What has not ended after a while is left running. */
+static void end_together(void *(*end)(void *), mla_nccl_handles handles, bool with_whole) {
+  enum { MOST = 3, SECONDS = 10 };
+  void *const list[MOST] = {with_whole ? handles.all : NULL,
+                            handles.vertical == handles.all ? NULL : handles.vertical,
+                            handles.horizontal == handles.all ? NULL : handles.horizontal};
+  pthread_t threads[MOST];
+  int count = 0;
+  for (int i = 0; i < MOST; i++)
+    count += list[i] && pthread_create(&threads[count], NULL, end, list[i]) == 0;
+  const struct timespec limit = {time(NULL) + SECONDS, 0};
+  for (int i = 0; i < count; i++) {
+    if (pthread_timedjoin_np(threads[i], NULL, &limit) != 0)
+      pthread_detach(threads[i]);
+  }
+}
+
 void mla_nccl_release_parts(mla_nccl_handles handles, bool abort) {
   void *const parts[] = {handles.vertical, handles.horizontal};
-  for (int i = 0; i < 2; i++) {
+  if (abort)
+    end_together(abort_one, handles, false);
+  for (int i = 0; i < 2 && !abort; i++) {
     if (parts[i] && parts[i] != handles.all)
-      (abort ? mla_nccl.comm_abort : mla_nccl.comm_destroy)(parts[i]);
+      mla_nccl.comm_destroy(parts[i]);
   }
 }
 
 void mla_nccl_abort(mla_nccl_handles handles) {
-  mla_nccl_release_parts(handles, true);
-  if (handles.all)
-    mla_nccl.comm_abort(handles.all);
+  end_together(abort_one, handles, true);
+}
+
+void mla_nccl_revoke(const mla_grid_comms *comms) {
+  if (mla_nccl.comm_revoke)
+    end_together(revoke_one,
+                 (mla_nccl_handles){comms->all.transport, comms->vertical.transport,
+                                    comms->horizontal.transport},
+                 true);
 }
 
 meshla_status meshla_private_nccl_version(int *version) {

@@ -33,6 +33,10 @@ void mla_nccl_release_parts(mla_nccl_handles handles, bool abort);
 /* Ends the pending work of communicators that mla_nccl_create made, and frees them. */
 void mla_nccl_abort(mla_nccl_handles handles);
 
+/* Ends the pending work of connected communicators that are not ours to free. They refuse all work
+ * afterwards. Before NCCL 2.28 this does nothing, and their stream stays blocked. */
+void mla_nccl_revoke(const mla_grid_comms *comms);
+
 /* As ncclGetVersion gives it. */
 MESHLA_API meshla_status meshla_private_nccl_version(int *version);
 

@@ -61,4 +61,4 @@ static bool reduce(const mla_comm *comm, mla_fold reduction) {
   return ok;
 }
 
-const mla_comm_ops mla_staged_ops = {false, broadcast, reduce, exchange};
+const mla_comm_ops mla_staged_ops = {false, broadcast, reduce, exchange, NULL};

@@ -2,9 +2,9 @@
  * sender's buffer. Mailboxes share a fixed set of queues, so ranks need no set-up to meet. */
 #include "comm/threads.h"
 
+#include "base/clock.h"
 #include "base/deadline.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -20,14 +20,10 @@ typedef struct queue {
 static queue queues[QUEUE_COUNT];
 
 static void create_queues(void) {
-  pthread_condattr_t monotonic;
-  pthread_condattr_init(&monotonic);
-  pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
   for (int i = 0; i < QUEUE_COUNT; i++) {
     pthread_mutex_init(&queues[i].lock, NULL);
-    pthread_cond_init(&queues[i].changed, &monotonic);
+    mla_create_condition(&queues[i].changed);
   }
-  pthread_condattr_destroy(&monotonic);
 }
 
 static queue *lock_queue(const mla_message *message) {
@@ -65,10 +61,16 @@ static bool missed(const mla_comm *comm, const mla_message *message, mla_deadlin
   return mla_deadline_missed(deadline, who, comm->device->error);
 }
 
-static bool receive(const mla_comm *comm, const mla_message *wanted, mla_deadline deadline) {
+/* False once time is up. */
+static bool await_change(queue *q, mla_deadline deadline) {
   const struct timespec end = mla_deadline_end(deadline);
+  (void)pthread_cond_timedwait(&q->changed, &q->lock, &end);
+  return mla_deadline_holds(deadline);
+}
+
+static bool receive(const mla_comm *comm, const mla_message *wanted, mla_deadline deadline) {
   queue *q = lock_queue(wanted);
-  while (!*find_note(q, wanted) && pthread_cond_timedwait(&q->changed, &q->lock, &end) == 0) {
+  while (!*find_note(q, wanted) && await_change(q, deadline)) {
   }
   mla_message **link = find_note(q, wanted), *note = *link;
   if (note) {
@@ -92,10 +94,9 @@ static bool receive(const mla_comm *comm, const mla_message *wanted, mla_deadlin
 
 /* Either way the receiver no longer knows of the note afterwards. */
 static bool settle(mla_message *note, bool patient, mla_deadline deadline) {
-  const struct timespec end = mla_deadline_end(deadline);
   queue *q = lock_queue(note);
   while (patient && note->state == POSTED)
-    patient = pthread_cond_timedwait(&q->changed, &q->lock, &end) == 0;
+    patient = await_change(q, deadline);
   while (note->state == BEING_COPIED)
     pthread_cond_wait(&q->changed, &q->lock);
   const bool delivered = note->state == DELIVERED;

@@ -1,7 +1,9 @@
 #include "dist/job.h"
 
-#include "base/deadline.h"
+#include "base/trace.h"
+#include "dist/progress.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,17 +46,61 @@ static mla_workspace prepare(mla_device *device, mla_job job, void *memory, size
   return workspace;
 }
 
-void mla_job_run(const mla_comm *all, mla_job job, void *memory, size_t bytes) {
+typedef struct frame {
+  mla_watch watch;
+  mla_progress progress;
+  mla_workspace workspace;
+  bool owns_memory, ended;
+} frame;
+
+static void run(frame *f, mla_job job, void *memory, size_t bytes) {
+  const mla_comm *all = f->watch.all;
   mla_device *device = all->device;
-  mla_workspace workspace = {0};
   const bool ready = mla_check_timeout_setting(device->error) && mla_ok(device->error);
   if (ready)
-    workspace = prepare(device, job, memory, bytes);
+    f->workspace = prepare(device, job, memory, bytes);
   if (mla_agree(all, job.fingerprint) && ready) {
-    job.routine(job.arguments, workspace);
+    job.routine(job.arguments, f->workspace);
+    mla_end_phase(&f->progress);
     mla_agree(all, job.fingerprint);
   }
-  if (!memory && workspace.base[MLA_DEVICE_MEMORY])
-    device->ops->release(device, workspace.base[MLA_DEVICE_MEMORY]);
-  free(workspace.base[MLA_HOST_MEMORY]);
+  f->ended = true;
+}
+
+/* Also runs if the thread exits in the middle, so that the others hear of it. */
+static void leave(void *argument) {
+  frame *f = argument;
+  mla_device *device = f->watch.all->device;
+  if (!f->ended) {
+    mla_fail(device->error, MESHLA_ERROR_TRANSPORT, "its thread exited");
+    f->watch.stopped = false;
+    device->error->disconnected = true;
+  }
+  mla_progress_end(&f->progress);
+  mla_watch_end(&f->watch);
+  if (!mla_ok(device->error))
+    mla_join_lanes(device);
+  if (f->owns_memory && f->workspace.base[MLA_DEVICE_MEMORY])
+    device->ops->release(device, f->workspace.base[MLA_DEVICE_MEMORY]);
+  free(f->workspace.base[MLA_HOST_MEMORY]);
+  mla_range_end();
+}
+
+void mla_job_run_as(const char *title, const mla_comm *all, mla_job job, void *memory,
+                    size_t bytes) {
+  /* A thread that was cancelled in a wait would leave its messages in the others' hands. */
+  int cancellable = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
+  frame f = {.owns_memory = !memory};
+  mla_range_begin(title);
+  mla_watch_begin(&f.watch, all, title);
+  mla_progress_begin(&f.progress, &f.watch);
+  pthread_cleanup_push(leave, &f);
+  run(&f, job, memory, bytes);
+  pthread_cleanup_pop(1);
+  pthread_setcancelstate(cancellable, &cancellable);
+}
+
+void mla_job_run(const mla_comm *all, mla_job job, void *memory, size_t bytes) {
+  mla_job_run_as("a routine", all, job, memory, bytes);
 }

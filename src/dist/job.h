@@ -4,7 +4,7 @@
 #define MLA_DIST_JOB_H
 
 #include "base/workspace.h"
-#include "comm/comm.h"
+#include "comm/watch.h"
 
 typedef struct mla_job {
   /* Called twice: first on a measuring workspace, when it must touch neither data nor device. */
@@ -24,5 +24,9 @@ size_t mla_job_device_bytes(mla_job job);
 /* Collective, and to be called even by a rank that already has an error, which then needs no valid
  * job. Takes device memory from `memory`, or allocates it if that is NULL. */
 void mla_job_run(const mla_comm *all, mla_job job, void *memory, size_t bytes);
+
+/* The same, with a title for profilers and for the error when ranks make different calls. */
+void mla_job_run_as(const char *title, const mla_comm *all, mla_job job, void *memory,
+                    size_t bytes);
 
 #endif

@@ -8,9 +8,12 @@
  * updates only the next tile column, factors it and sends it out. */
 #include "linalg/cholesky.h"
 
+#include "base/trace.h"
 #include "dist/panel.h"
+#include "dist/progress.h"
 
-/* What one step's update reads. There are two, as the next is filled while this one is in use. */
+/* What one step's update reads. There are two, as the next is filled while this one is in use. An
+ * update that reads packed factors is done with the panel itself, so then they share that. */
 typedef struct slot {
   mla_panel_buffers panel;
   mla_packing packing;
@@ -30,13 +33,26 @@ static buffers take_buffers(mla_workspace *workspace, mla_engine engine, mla_mat
   if (a.rows->count < 2)
     return b;
   b.diagonal = mla_take_message_buffer(workspace, a.rows->comm, type, tile, tile);
+  const bool packs = engine.precision != MESHLA_PRECISION_HIGHEST &&
+                     engine.backend->packed_bytes(type, tile, tile, tile) > 0;
   for (slot *s = b.slots; s < b.slots + 2; s++) {
-    s->panel = mla_take_panel_buffers(workspace, a);
+    s->panel = s > b.slots && packs ? b.slots->panel : mla_take_panel_buffers(workspace, a);
     s->packing = mla_take_packing(workspace, engine, MLA_NORMWISE, type, a.local.rows,
                                   mla_max(a.local.cols, tile), tile);
     s->strips = mla_take(workspace, MLA_HOST_MEMORY, a.cols->count, sizeof(mla_strip));
   }
   return b;
+}
+
+/* On a GPU that declines to pack, plain copies take the place of the packed factors. */
+static mla_product set_aside(mla_device *device, mla_product product, mla_packing packing) {
+  mla_product kept = product;
+  kept.a = mla_dense_like(packing.buffer, product.a);
+  kept.b = mla_dense_like(kept.a.data + mla_view_bytes(kept.a), product.b);
+  kept.b.conjugated = product.b.conjugated;
+  mla_copy(device, product.a, kept.a);
+  mla_copy(device, product.b, kept.b);
+  return kept;
 }
 
 /* Turns tile column k into L11 and L21, and gives every rank what it needs of L21 L21^H. */
@@ -52,11 +68,16 @@ static mla_product factor_panel(mla_matrix a, int64_t k, const buffers *b, mla_v
   if (mla_owns(a.cols, k)) {
     const mla_view l11 = mla_broadcast_view(a.rows->comm, tile.owner, a11, b->diagonal);
     const mla_view a21 = mla_rows_from(mla_column(a, k), a.rows, k + 1);
+    /* Products that come out a little too small keep A22 definite in its update, but here they
+     * would make L21 too large. A kernel matrix's first columns are by far the largest. */
+    mla_packing unbiased = s->packing;
+    unbiased.first_columns_last = true;
     mla_solve_tile(device, (mla_triangle){true, MLA_POSITIVE_DIAGONAL}, mla_conjugate(l11),
-                   mla_transpose(a21), s->packing);
+                   mla_transpose(a21), unbiased);
   }
   const mla_panel l21 = mla_share_panel(a, k, k + 1, s->panel);
-  return mla_pack(device, -1, l21.down, l21.across, s->packing);
+  const mla_product product = mla_pack(device, -1, l21.down, l21.across, s->packing);
+  return product.packed || !s->packing.buffer ? product : set_aside(device, product, s->packing);
 }
 
 /* Applies the panel before tile `corner` to tile columns [first, end). */
@@ -73,12 +94,19 @@ void mla_cholesky(const mla_comm *all, mla_engine engine, mla_matrix a, mla_verd
   if (mla_measuring(&workspace) || steps == 0)
     return;
 
-  mla_product product = factor_panel(a, 0, &b, verdict);
-  for (int64_t k = 1; k < steps; k++) {
-    mla_join_lanes(all->device);
-    update(MLA_BACKGROUND, a, k, k + 1, steps, product, b.slots[k % 2].strips);
-    update(MLA_FOREGROUND, a, k, k, k + 1, product, &(mla_strip){0});
+  mla_product product = {0};
+  for (int64_t k = 0; k < steps; k++) {
+    if (k > 0) {
+      mla_range_begin("update");
+      mla_join_lanes(all->device);
+      update(MLA_BACKGROUND, a, k, k + 1, steps, product, b.slots[k % 2].strips);
+      update(MLA_FOREGROUND, a, k, k, k + 1, product, &(mla_strip){0});
+      mla_range_end();
+    }
+    mla_elimination_step("Cholesky", a, 0.5, mla_max(k - 1, 0));
+    mla_range_begin("panel");
     product = factor_panel(a, k, &b, verdict);
+    mla_range_end();
   }
   mla_join_lanes(all->device);
 

@@ -11,6 +11,7 @@
 #include "linalg/inverse.h"
 
 #include "dist/panel.h"
+#include "dist/progress.h"
 
 /* One of the two substitutions. The background reads one `rows` while the other is filled. */
 typedef struct side {
@@ -98,6 +99,9 @@ void mla_invert(mla_engine engine, mla_matrix a, bool hermitian, mla_workspace w
     return;
 
   for (int64_t k = 0; k < a.rows->count; k++) {
+    /* Each side updates k (n - k) entries in step k, and adds k^2 / 2 to the sum. */
+    const double n = (double)a.rows->size, share = (double)k / (double)a.rows->count;
+    mla_step("inverse", a, n * n * n * (hermitian ? 1 : 2) / 3, share * share * (3 - share) / 2);
     slot s = slots[k % 2];
     const mla_view l_k = save_column(&l, k), u_k = hermitian ? l_k : save_column(&u, k);
     const mla_view x = substitute(&l, k, l_k, s.packing);

@@ -7,6 +7,7 @@
 #include "linalg/product.h"
 
 #include "dist/panel.h"
+#include "dist/progress.h"
 
 /* A product with few rows or columns cannot keep the fast update busy. */
 enum { THIN = 64, SMALL_AREA = 1 << 19 };
@@ -32,6 +33,11 @@ typedef struct slot {
   supply a, b;
   mla_packing packing;
 } slot;
+
+static void report(mla_matrix a, mla_matrix c, bool hermitian, int64_t done, int64_t steps) {
+  const double area = (double)c.rows->size * (double)c.cols->size / (hermitian ? 2 : 1);
+  mla_step("product", c, area * (double)a.cols->size, (double)done / (double)steps);
+}
 
 static void keep_result(mla_engine engine, mla_accuracy accuracy, mla_matrix a, mla_matrix b,
                         mla_matrix c, bool hermitian, mla_workspace workspace) {
@@ -59,6 +65,7 @@ static void keep_result(mla_engine engine, mla_accuracy accuracy, mla_matrix a, 
     const mla_product product = mla_pack(device, 1, down, across, s->packing);
     mla_join_lanes(device);
     mla_update(device, MLA_BACKGROUND, c.local, product, strips, count);
+    report(a, c, hermitian, k, steps);
   }
   mla_join_lanes(device);
 }
@@ -77,6 +84,7 @@ static void keep_operand(mla_engine engine, mla_accuracy accuracy, mla_matrix a,
 
   mla_device *device = mla_device_of(c);
   for (int64_t j = 0; j < c.cols->count; j++) {
+    report(a, c, hermitian, j, c.cols->count);
     const int64_t first = hermitian ? j : 0;
     const mla_view b_j =
         mla_turn_panel(from_b.turn, 0, mla_share_column(from_b.operand, j, 0, from_b.buffer));

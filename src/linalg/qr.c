@@ -7,6 +7,7 @@
 #include "linalg/qr.h"
 
 #include "dist/panel.h"
+#include "dist/progress.h"
 #include "linalg/reflector.h"
 
 typedef struct buffers {
@@ -96,6 +97,7 @@ void mla_qr(mla_qr_factors f, mla_workspace workspace) {
 
   mla_zero(mla_device_of(a), f.t, MLA_ALL);
   for (int64_t k = 0; k < steps; k++) {
+    mla_elimination_step("QR", a, 2, k);
     factor_panel(f, k, &panel);
     if (k + 1 < a.cols->count)
       reflect(f, k, true, mla_rows_from(mla_columns(a, k + 1, a.cols->count), a.rows, k),
@@ -116,12 +118,20 @@ void mla_apply_q(mla_qr_factors f, bool adjoint, mla_view b, mla_workspace works
 }
 
 /* Applied last to first, each reflector leaves the identity's earlier columns alone. */
+/* Q grows from its last corner, at the cost of the factorization in reverse. */
+static void report_growth(mla_matrix q, int64_t steps_left, int64_t steps) {
+  const double m = (double)q.rows->size, n = (double)q.cols->size;
+  const double k = n * (1 - (double)steps_left / (double)steps), whole = n * n * (m - n / 3);
+  mla_step("Q", q, whole, k * k * (m - n + 2 * k / 3) / whole);
+}
+
 void mla_form_q(mla_qr_factors f, mla_matrix q, mla_workspace workspace) {
   buffers b = take_buffers(&workspace, f, q.local.cols);
   if (mla_measuring(&workspace))
     return;
   mla_fill_diagonal(q);
   for (int64_t k = steps_of(f) - 1, first = q.cols->count - 1; k >= 0; k--) {
+    report_growth(q, k + 1, steps_of(f));
     while (q.cols->tiles[first].origin > f.a.rows->tiles[k].origin)
       first--;
     reflect(f, k, false, mla_rows_from(mla_columns(q, first, q.cols->count), q.rows, k), 0, &b);
@@ -135,6 +145,7 @@ void mla_form_q_in_place(mla_qr_factors f, mla_workspace workspace) {
   if (mla_measuring(&workspace))
     return;
   for (int64_t k = a.cols->count - 1; k >= 0; k--) {
+    report_growth(a, k + 1, a.cols->count);
     const mla_view v = share_vectors(f, k, &b);
     if (mla_owns(a.cols, k))
       mla_zero(mla_device_of(a), mla_column(a, k), MLA_ALL);

@@ -9,6 +9,7 @@
 #include "linalg/substitution.h"
 
 #include "dist/panel.h"
+#include "dist/progress.h"
 
 typedef struct sweep {
   mla_matrix t;
@@ -40,6 +41,13 @@ static step partition(const sweep *w, int64_t k) {
                 mla_rows(w->b.local, lower ? before + own : 0, others)};
 }
 
+/* Of the triangle's area. The adjoint's sweep starts at its tip, and the other ends there. */
+static void report(const sweep *w, int64_t steps_done, bool adjoint) {
+  const double n = (double)w->t.rows->size, share = (double)steps_done / (double)w->t.rows->count;
+  mla_step("substitution", w->t, n * n / 2 * (double)w->b.count,
+           share * (adjoint ? share : 2 - share));
+}
+
 static void solve(const sweep *w) {
   mla_device *device = mla_device_of(w->t);
   const mla_layout *rows = w->t.rows;
@@ -50,6 +58,7 @@ static void solve(const sweep *w) {
   if (replicated && horizontal->rank != 0)
     mla_zero(device, w->b.local, MLA_ALL);
   for (int64_t i = 0; i < rows->count; i++) {
+    report(w, i, false);
     const int64_t k = w->triangle.lower ? i : rows->count - 1 - i;
     const step s = partition(w, k);
     if (replicated && mla_owns(rows, k)) {
@@ -92,6 +101,7 @@ static void solve_adjoint(const sweep *w) {
 
   mla_conjugate_in_place(device, w->b.local);
   for (int64_t i = 0; i < rows->count; i++) {
+    report(w, i, true);
     const int64_t k = transposed.lower ? i : rows->count - 1 - i;
     const step s = partition(w, k);
     if (takes_part(w, k))

@@ -21,6 +21,7 @@ static inline mla_triangular mla_cholesky_triangle(mla_engine engine, mla_matrix
 typedef struct mla_sides {
   mla_view local;
   bool replicated;
+  int64_t count; /* on the whole grid */
 } mla_sides;
 
 /* Collective. B = T^-1 B, or T^-H B. */

@@ -26,7 +26,7 @@ void mla_solve_sides(const mla_sharded_call *call, const mla_sweep *sweeps, int 
   }
   mla_relayout_rows(all, b.rows, rows, workspace);
   for (const mla_sweep *sweep = sweeps; sweep < sweeps + count; sweep++)
-    mla_substitute(sweep->t, sweep->adjoint, (mla_sides){all, few}, workspace);
+    mla_substitute(sweep->t, sweep->adjoint, (mla_sides){all, few, b.cols->size}, workspace);
   mla_relayout_rows(all, rows, b.rows, workspace);
   if (few && running)
     mla_copy(horizontal->device, own, b.local);

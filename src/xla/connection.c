@@ -5,7 +5,14 @@
 #include "xla/own_nccl.h"
 #include "xla/world.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
+
+static atomic_bool world_is_lost;
+
+bool mla_world_is_lost(void) {
+  return world_is_lost;
+}
 
 void mla_request_connection(mla_call *call, int rows, int cols) {
   mla_nccl_handles unused = {0};
@@ -43,6 +50,10 @@ static bool connect_cpus(mla_call *call, mla_connection *c) {
                     "the mesh holds CPU devices of several processes, and those talk over MPI. "
                     "Start the job with mpirun or srun --mpi=..., and have every process call "
                     "meshla.init() in place of jax.distributed.initialize");
+  /* That call's messages may still be about, and could be taken for a later call's. */
+  if (!one_process && world_is_lost)
+    return mla_fail(&call->error, MESHLA_ERROR_TRANSPORT,
+                    "an earlier call lost contact with another process. Start the job again");
   if (!connect_hosts(call, one_process ? MESHLA_FFI_THREADS : MESHLA_FFI_MPI, mla_world().handle,
                      c))
     return false;
@@ -109,9 +120,18 @@ bool mla_connect_group(mla_call *call, int size, mla_connection *connection) {
   return mla_nccl_connect(handles, &connection->comms);
 }
 
+static void abandon(const mla_connection *c) {
+  if (c->own_nccl)
+    mla_abandon_own_nccl(c->roster, &c->comms);
+  else if (c->transport == MESHLA_FFI_NCCL)
+    mla_nccl_revoke(&c->comms);
+  else if (c->transport == MESHLA_FFI_MPI && !c->lent && c->comms.all.size > 1)
+    world_is_lost = true;
+}
+
 void mla_disconnect(const mla_call *call, mla_connection *connection) {
-  if (connection->own_nccl && call->error.disconnected)
-    mla_abandon_own_nccl(connection->roster, &connection->comms);
+  if (call->error.disconnected)
+    abandon(connection);
   if (connection->subset)
     mla_mpi_release(connection->subset);
   if (connection->lent)

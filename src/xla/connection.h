@@ -26,6 +26,9 @@ bool mla_connect(mla_call *call, int rows, int cols, mla_connection *connection)
 bool mla_connect_group(mla_call *call, int size, mla_connection *connection);
 void mla_disconnect(const mla_call *call, mla_connection *connection);
 
+/* Whether a call on a mesh has lost contact with a process, so that MPI cannot be relied on. */
+bool mla_world_is_lost(void);
+
 /* Collective. The transport's own communicator for all the ranks, until mla_disconnect. */
 bool mla_connection_nccl(mla_connection *connection, void **handle);
 bool mla_connection_mpi(mla_connection *connection, mla_mpi_handle *handle);

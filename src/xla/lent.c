@@ -129,7 +129,8 @@ meshla_status meshla_private_end_loan(int64_t number) {
     mla_nccl_release_parts(grid->handles, e->disconnected);
     free(grid);
   }
-  if (e && e->lent.mpi)
+  /* MPI could hand a failed call's messages to the next communicator that takes its place. */
+  if (e && e->lent.mpi && !e->disconnected)
     mla_mpi_release(e->lent.mpi);
   free(e);
   return mla_publish(&error);

@@ -2,6 +2,8 @@
 
 #include "xla/connection.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 meshla_status meshla_private_workspace_bytes(meshla_device_kind kind, const mla_problem *problem,
@@ -39,6 +41,45 @@ static bool bind_buffers(mla_call *call, mla_sharded_call *to) {
   return true;
 }
 
+/* For errors and profilers. A routine that is missing here goes by its number. */
+static const char *const names[MLA_ROUTINE_COUNT] = {
+    [MLA_CHO_FACTOR] = "cho_factor",
+    [MLA_CHO_SOLVE] = "cho_solve",
+    [MLA_CHO_INVERT] = "CholeskyFactor.inv",
+    [MLA_CHO_EXPLICIT] = "cholesky",
+    [MLA_LU_FACTOR] = "lu_factor",
+    [MLA_LU_SOLVE] = "lu_solve",
+    [MLA_LU_INVERT] = "LUFactor.inv",
+    [MLA_LU_EXPLICIT] = "lu",
+    [MLA_QR_FACTOR] = "qr_factor",
+    [MLA_QR_APPLY] = "apply_q",
+    [MLA_QR_FORM_Q] = "form Q",
+    [MLA_QR_FORM_R] = "form R",
+    [MLA_TRIANGULAR_SOLVE] = "solve_triangular",
+    [MLA_PRODUCT] = "matmul",
+    [MLA_GRAM] = "gram",
+    [MLA_TRANSPOSE] = "transpose",
+    [MLA_RESIZE_ROWS] = "resize rows",
+    [MLA_RESIZE_COLS] = "resize columns",
+    [MLA_PERMUTE] = "permute",
+    [MLA_SUM] = "sum",
+    [MLA_PLACE] = "place",
+    [MLA_EIGH] = "eigh",
+    [MLA_EIGH_SOME] = "eigh of a subset",
+    [MLA_PROJECTOR] = "projector",
+};
+
+static void describe(const mla_problem *p, char text[MLA_TITLE_BYTES]) {
+  const mla_dimension *d = p->dimensions;
+  char number[32];
+  (void)snprintf(number, sizeof number, "routine %d", (int)p->routine);
+  (void)snprintf(text, MLA_TITLE_BYTES,
+                 "%s(%s, m=%" PRId64 ", n=%" PRId64 ", k=%" PRId64 ", tile=%" PRId64 ")",
+                 names[p->routine] ? names[p->routine] : number,
+                 (const char *[]){"float32", "float64", "complex64", "complex128"}[p->type],
+                 d[MLA_M].size, d[MLA_N].size, d[MLA_K].size, d[MLA_M].tile);
+}
+
 static void linalg(mla_call *call) {
   const mla_integers attribute = mla_attribute(call, "problem");
   mla_sharded_call sharded = {0};
@@ -63,8 +104,10 @@ static void linalg(mla_call *call) {
         mla_result(call, mla_operand_count(&sharded.problem, MLA_WRITTEN));
     sharded.backend = call->device->ops;
     sharded.comms = &connection.comms;
-    mla_job_run(&connection.comms.all, mla_sharded_job(&sharded, &call->error), workspace->data,
-                (size_t)mla_element_count(workspace));
+    char title[MLA_TITLE_BYTES];
+    describe(&sharded.problem, title);
+    mla_job_run_as(title, &connection.comms.all, mla_sharded_job(&sharded, &call->error),
+                   workspace->data, (size_t)mla_element_count(workspace));
     mla_sharded_release(&sharded);
   }
   mla_disconnect(call, &connection);

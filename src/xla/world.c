@@ -1,5 +1,7 @@
 #include "xla/world.h"
 
+#include "xla/connection.h"
+
 /* Written by meshla.init before any program that needs it runs. */
 static mla_mpi_comm world, spare;
 static bool started_here;
@@ -46,7 +48,8 @@ meshla_status meshla_private_mpi_gather(const void *mine, int bytes, void *all) 
 
 void meshla_private_mpi_stop(void) {
   mla_error ignored = {0};
-  const mla_mpi *mpi = started_here ? mla_mpi_bind(&ignored) : NULL;
+  /* MPI_Finalize would wait for a process that has been lost. */
+  const mla_mpi *mpi = started_here && !mla_world_is_lost() ? mla_mpi_bind(&ignored) : NULL;
   int ended = 1;
   if (mpi)
     mpi->finalized(&ended);

@@ -1,9 +1,14 @@
 # Built from the library's own objects, to reach the routines that only JAX calls.
-add_executable(test_core
-  harness.c reference.c test_block_cyclic.c test_faults.c test_sharded.c $<TARGET_OBJECTS:meshla>)
-target_include_directories(test_core PRIVATE
-  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
-if(MESHLA_HAS_CUDA)
-  target_link_libraries(test_core PRIVATE CUDA::cudart_static)
-endif()
+add_executable(test_core harness.c reference.c scipy_blas.c test_block_cyclic.c test_faults.c
+  test_long_runs.c test_sharded.c)
+add_executable(replay ${PROJECT_SOURCE_DIR}/benchmarks/replay.c scipy_blas.c)
+foreach(program test_core replay)
+  target_sources(${program} PRIVATE $<TARGET_OBJECTS:meshla>)
+  target_include_directories(${program} PRIVATE
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${program} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+  if(MESHLA_HAS_CUDA)
+    target_compile_definitions(${program} PRIVATE MLA_WITH_CUDA)
+    target_link_libraries(${program} PRIVATE CUDA::cudart_static)
+  endif()
+endforeach()

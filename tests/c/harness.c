@@ -1,7 +1,10 @@
-/* Usage: test_core cpu|cuda [the OpenBLAS of a SciPy wheel] */
+/* Usage: test_core cpu|cuda [the OpenBLAS of a SciPy wheel, or - [an MPI library [nccl]]]
+ *
+ * With an MPI library, four processes are the ranks, and they run the tests of long runs. */
 #include "harness.h"
 
-#include "device/cpu/lapack.h"
+#include "scipy_blas.h"
+#include "xla/world.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -10,9 +13,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_RANKS = 16 };
+enum { MOST_RANKS = 64 };
 
 meshla_device_kind test_device;
+test_transport_kind test_transport;
 static atomic_int passed, failed;
 
 bool check(bool condition, const char *text, const char *file, int line) {
@@ -61,9 +65,12 @@ static void *run_rank(void *argument) {
   test_rank *r = &t->rank;
   if (CHECK_OK(meshla_grid_create(r->comm, r->rows, r->cols, t->order, test_device, &r->grid)))
     t->body(r);
+  return NULL;
+}
+
+static void destroy_rank(const test_rank *r) {
   meshla_grid_destroy(r->grid);
   meshla_comm_destroy(r->comm);
-  return NULL;
 }
 
 void run_ranks(int rows, int cols, meshla_grid_order order, void (*body)(const test_rank *),
@@ -71,37 +78,45 @@ void run_ranks(int rows, int cols, meshla_grid_order order, void (*body)(const t
   const int size = rows * cols;
   meshla_comm *comms[MOST_RANKS];
   thread threads[MOST_RANKS];
+  if (test_transport != TEST_THREADS) {
+    const mla_mpi_comm world = mla_world();
+    thread me = {.rank = {world.rank, rows, cols, NULL, NULL, arguments}, order, body};
+    if (CHECK_OK(meshla_comm_create_mpi(&world.handle, &me.rank.comm)))
+      run_rank(&me);
+    destroy_rank(&me.rank);
+    return;
+  }
   if (!CHECK(size <= MOST_RANKS) || !CHECK_OK(meshla_comm_create_threads(size, comms)))
     return;
   for (int i = 0; i < size; i++) {
     threads[i] = (thread){.rank = {i, rows, cols, comms[i], NULL, arguments}, order, body};
     pthread_create(&threads[i].id, NULL, run_rank, &threads[i]);
   }
-  for (int i = 0; i < size; i++)
+  for (int i = 0; i < size; i++) {
     pthread_join(threads[i].id, NULL);
-}
-
-static void *scipy_openblas;
-
-static void *find_in_scipy(const char *name) {
-  char symbol[64];
-  (void)snprintf(symbol, sizeof symbol, strstr(name, "threads") ? "scipy_openblas_%s" : "scipy_%s_",
-                 name);
-  return dlsym(scipy_openblas, symbol);
+    destroy_rank(&threads[i].rank);
+  }
 }
 
 int main(int argc, char **argv) {
   test_device = argc > 1 && strcmp(argv[1], "cuda") == 0 ? MESHLA_CUDA : MESHLA_CPU;
+  (void)setvbuf(stdout, NULL, _IOLBF, 0);
   setenv("MESHLA_TIMEOUT", "60", 1);
-  if (argc > 2) {
+  if (argc > 2 && !CHECK(use_scipy_blas(argv[2])))
+    return 2;
+  if (argc > 3) {
+    int rank = 0, size = 0;
+    test_transport = argc > 4 ? TEST_NCCL : TEST_MPI;
     /* NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the caller chooses the library */
-    scipy_openblas = dlopen(argv[2], RTLD_NOW);
-    if (!CHECK(scipy_openblas != NULL) || !CHECK_OK(meshla_private_use_lapack(find_in_scipy)))
+    if (!CHECK(dlopen(argv[3], RTLD_NOW | RTLD_GLOBAL) != NULL) ||
+        !CHECK_OK(meshla_private_mpi_start(&rank, &size)))
       return 2;
+  } else {
+    test_block_cyclic();
+    test_sharded();
+    test_faults();
   }
-  test_block_cyclic();
-  test_sharded();
-  test_faults();
+  test_long_runs();
   printf("checks: %d passed, %d failed\n", passed, failed);
   return failed > 0;
 }

@@ -1,4 +1,4 @@
-/* Runs test bodies on threads as ranks, with the matrices on the CPU or on one GPU. */
+/* Runs test bodies on threads or processes as ranks, with the matrices on the CPU or on one GPU. */
 #ifndef TEST_HARNESS_H
 #define TEST_HARNESS_H
 
@@ -11,7 +11,10 @@ typedef struct test_rank {
   const void *arguments;
 } test_rank;
 
+typedef enum test_transport_kind { TEST_THREADS, TEST_MPI, TEST_NCCL } test_transport_kind;
+
 extern meshla_device_kind test_device;
+extern test_transport_kind test_transport;
 
 void run_ranks(int rows, int cols, meshla_grid_order order, void (*body)(const test_rank *),
                const void *arguments);
@@ -28,5 +31,6 @@ void from_device(void *host, void *memory, size_t bytes);
 void test_block_cyclic(void);
 void test_sharded(void);
 void test_faults(void);
+void test_long_runs(void);
 
 #endif

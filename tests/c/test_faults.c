@@ -64,4 +64,5 @@ void test_faults(void) {
   pthread_barrier_init(&both_ready, NULL, 2);
   run_ranks(2, 1, MESHLA_ROW_MAJOR, absent_rank, &both_ready);
   pthread_barrier_destroy(&both_ready);
+  setenv("MESHLA_TIMEOUT", "60", 1);
 }

@@ -1,0 +1,96 @@
+/* mla_agree. Its usual cost is one small reduction; more follow only to explain a failure. */
+#include "base/clock.h"
+#include "comm/watch.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { TEXT_BYTES = 384, MOST_WORDS = TEXT_BYTES / sizeof(int64_t) };
+
+/* Each word's maximum over the ranks. They also learn whether the call has lasted on any. */
+static bool maximize(const mla_comm *comm, int64_t *words, int64_t count) {
+  mla_device *device = comm->device;
+  mla_watch *watch = mla_current_watch();
+  int64_t all[MOST_WORDS + 1] = {watch && mla_now() - watch->sentry.call.start >
+                                              mla_deadline_period(watch->sentry.call) / 2};
+  const size_t bytes = (size_t)count * sizeof *words;
+  memcpy(all + 1, words, bytes);
+  bool done = device->ops->transfer(device, device->notepad, all, bytes + sizeof *all);
+  if (done)
+    mla_reduce(comm, (mla_reduction){.data = device->notepad, .count = count + 1, .maximum = true});
+  done = done && !device->error->disconnected &&
+         device->ops->transfer(device, all, device->notepad, bytes + sizeof *all);
+  device->error->disconnected |= !done;
+  memcpy(words, all + 1, bytes);
+  if (watch)
+    watch->lasted |= all[0] != 0;
+  return done;
+}
+
+typedef union text {
+  char letters[TEXT_BYTES];
+  int64_t words[MOST_WORDS];
+} text;
+
+static bool share_text(const mla_comm *comm, int64_t root, const char *mine, text *shared) {
+  for (int i = 0; i < MOST_WORDS; i++)
+    shared->words[i] = INT64_MIN;
+  if (comm->rank == root)
+    (void)snprintf(shared->letters, TEXT_BYTES, "%.*s", TEXT_BYTES - 1, mine);
+  return maximize(comm, shared->words, MOST_WORDS);
+}
+
+static const char *cause(meshla_status code) {
+  switch (code) {
+  case MESHLA_ERROR_ARGUMENT:
+    return "was given a bad argument";
+  case MESHLA_ERROR_MEMORY:
+    return "ran out of memory";
+  case MESHLA_ERROR_UNAVAILABLE:
+    return "lacks a library";
+  default:
+    return "failed";
+  }
+}
+
+static bool explain_failure(const mla_comm *comm, meshla_status code, int rank) {
+  mla_error *error = comm->device->error;
+  text message;
+  return share_text(comm, rank, error->message, &message) &&
+         mla_fail(error, code, "rank %d of the grid %s: %s", rank, cause(code), message.letters);
+}
+
+static bool explain_difference(const mla_comm *comm, bool highest, bool lowest) {
+  const mla_watch *watch = mla_current_watch();
+  const char *title = watch ? watch->title : "another routine";
+  int64_t negated[] = {highest ? -comm->rank : INT64_MIN, lowest ? -comm->rank : INT64_MIN};
+  if (!maximize(comm, negated, 2))
+    return false;
+  const int first = (int)-mla_max(negated[0], negated[1]);
+  const int second = (int)-mla_min(negated[0], negated[1]);
+  text one, other;
+  return share_text(comm, first, title, &one) && share_text(comm, second, title, &other) &&
+         mla_fail(comm->device->error, MESHLA_ERROR_ARGUMENT,
+                  "the ranks made different calls: rank %d called %s, and rank %d %s. Every rank "
+                  "must call the same routine with the same shapes, type, tile size and options",
+                  first, one.letters, second, other.letters);
+}
+
+bool mla_agree(const mla_comm *comm, uint64_t fingerprint) {
+  const mla_error *error = comm->device->error;
+  if (mla_current_watch())
+    mla_notice_interrupt(mla_current_watch());
+  if (comm->size == 1 || error->disconnected)
+    return mla_ok(error);
+
+  enum { OUTCOME, HIGHEST, LOWEST, WORDS };
+  const int64_t mark = (int64_t)(fingerprint >> 1);
+  int64_t words[WORDS] = {mla_ok(error) ? 0 : (int64_t)error->code << 32 | comm->rank, mark, -mark};
+  if (!maximize(comm, words, WORDS))
+    return false;
+  if (words[OUTCOME] != 0)
+    return explain_failure(comm, (meshla_status)(words[OUTCOME] >> 32),
+                           (int)(words[OUTCOME] & INT32_MAX));
+  return words[HIGHEST] == -words[LOWEST] ||
+         explain_difference(comm, mark == words[HIGHEST], mark == -words[LOWEST]);
+}
