@@ -20,6 +20,8 @@ _MOST_THIN = 64
 
 def _is_on_cpu(a: Operand, grid: Grid) -> bool:
     """A guess where only a tracer is at hand. A wrong one costs speed alone."""
+    if (planned := _tiles.planning_for_cpu.get()) is not None:
+        return planned
     if isinstance(grid.mesh, Mesh):
         return grid.mesh.devices.flat[0].platform == "cpu"
     if isinstance(a, jax.Array) and is_concrete(a):

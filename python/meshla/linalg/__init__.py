@@ -13,6 +13,7 @@ ignored, as it is in JAX.
 
 from meshla._factors import CholeskyFactor, LUFactor, QRFactor
 from meshla.linalg._builders import add_diagonal, adjoint, diagonal, from_function, gram, matmul
+from meshla.linalg._memory import memory_estimate
 from meshla.linalg._orthogonal import lstsq, qr, qr_factor
 from meshla.linalg._spectral import eigh, eigvalsh, polar, svd
 from meshla.linalg._square import (
@@ -48,6 +49,7 @@ __all__ = [
     "lu_factor",
     "lu_solve",
     "matmul",
+    "memory_estimate",
     "polar",
     "qr",
     "qr_factor",
