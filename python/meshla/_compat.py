@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import Primitive
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
@@ -113,6 +114,11 @@ def ordered_effect() -> Any:
     return effect
 
 
+def _fence(values: Iterable[Any]) -> list[Any]:
+    """XLA's GPU compiler fuses slices and updates into an FFI call, and aborts on its token."""
+    return [stablehlo.OptimizationBarrierOp([value]).results[0] for value in values]
+
+
 def lower_with_token(
     context: Any, rule: Any, operands: Any, attributes: Any, types: Any = None
 ) -> list[Any]:
@@ -129,9 +135,10 @@ def lower_with_token(
         tokens_in=tokens(),
         tokens_out=None,
     )
-    *results, after = rule(inner, *operands, context.tokens_in.get(effect), **attributes)
+    fence = _fence if "cuda" in (context.platforms or context.module_context.platforms) else list
+    *results, after = rule(inner, *fence(operands), context.tokens_in.get(effect), **attributes)
     context.set_tokens_out(context.tokens_in.update_tokens(tokens({effect: after})))
-    return results
+    return fence(results)
 
 
 def _lower_guard(context: Any, x: Any, *, meshless: bool) -> list[Any]:

@@ -152,6 +152,14 @@ def test_transposed_and_sliced_operands():
             assert_array_equal(result, whole(np.stack(list(map(view, xs))))[RANK].T, name)
 
 
+def test_rows_are_read_from_and_written_into_larger_arrays():
+    """Which XLA's GPU compiler would like to fuse into the call."""
+    xs, (call, _) = everyones((4, 64)), LINEAR["sendrecv"]
+    rows, ghost = jax.jit(lambda x: (lax.map(call, x), x.at[:1].set(call(x[-1:]))))(xs[RANK])
+    assert_array_equal(rows, xs[LEFT])
+    assert_array_equal(ghost, [xs[LEFT, -1], *xs[RANK, 1:]])
+
+
 def test_operands_survive():
     x = jnp.full(100_000, 1.0)
     doubled = jax.jit(lambda x: mpi.allreduce(2 * x, mpi.SUM) + 2 * x)(x)
