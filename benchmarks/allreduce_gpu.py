@@ -9,7 +9,6 @@ then take turns on it, so only the host's time means anything.
 from __future__ import annotations
 
 import ctypes
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -26,17 +25,19 @@ from torch import distributed
 from torch.distributed import _functional_collectives as functional
 
 WORLD = MPI.COMM_WORLD
-LENGTH, FEW, MANY, ROUNDS = 256, 4, 36, 15
+LENGTH, FEW, MANY = 256, 4, 36
+ROUNDS = 101 if WORLD.size <= torch.cuda.device_count() else 5
 NCCL_FLOAT32, NCCL_SUM = 7, 0
 
-# Given a number of calls, a function that queues them and one that waits for them.
-Contender = Callable[[int], tuple[Callable[[], Any], Callable[[Any], object]]]
+# A function that queues some calls, and one that waits for them.
+Run = tuple[Callable[[], Any], Callable[[Any], object]]
+Contender = Callable[[int], Run]
 
 
 def on_torch(call: Callable[[torch.Tensor], Any], compiled: bool = False) -> Contender:
     x = torch.rand(LENGTH, device="cuda")
 
-    def prepare(calls: int) -> Any:
+    def prepare(calls: int) -> Run:
         def chain() -> torch.Tensor:
             y = x
             for _ in range(calls):
@@ -55,7 +56,7 @@ def on_jax(comm: Comm) -> Contender:
         jax.devices()[torch.cuda.current_device()],
     )
 
-    def prepare(calls: int) -> Any:
+    def prepare(calls: int) -> Run:
         @jax.jit
         def chain(x: jax.Array) -> jax.Array:
             for _ in range(calls):
@@ -78,21 +79,20 @@ def bare(handle: int) -> Callable[[torch.Tensor], Any]:
     return lambda _: function(source, target, count, NCCL_FLOAT32, NCCL_SUM, comm, stream) or result
 
 
-def microseconds(contender: Contender) -> list[float]:
-    """What one more call adds to the host's time, and to the time until the GPU is done."""
-    medians = []
-    for calls in (FEW, MANY):
-        run, wait = contender(calls)
-        samples = []
-        for _ in range(ROUNDS + 2):
+def microseconds(runs: list[Run]) -> np.ndarray[Any, Any]:
+    """Each run's median time on the host, and until the GPU is done. They take turns."""
+    times = np.zeros((ROUNDS, len(runs), 2))
+    for samples in times:
+        for i, ((run, wait), sample) in enumerate(zip(runs, samples, strict=True)):
+            for _ in range(0 if i % 2 else 2):  # the last contender has emptied the caches
+                wait(run())
             WORLD.Barrier()
             start = time.perf_counter()
             result = run()
-            queued = time.perf_counter()
+            sample[0] = time.perf_counter() - start
             wait(result)
-            samples.append((queued - start, time.perf_counter() - start))
-        medians.append([statistics.median(column) for column in zip(*samples[2:], strict=True)])
-    return [1e6 * (many - few) / (MANY - FEW) for few, many in zip(*medians, strict=True)]
+            sample[1] = time.perf_counter() - start
+    return 1e6 * np.median(times, axis=0)
 
 
 def main(folder: str) -> None:
@@ -121,15 +121,17 @@ def main(folder: str) -> None:
         "meshla.torch, compiled": on_torch(ours, compiled=True),
         "the functional all_reduce, compiled": on_torch(theirs, compiled=True),
     }
+    runs = [contender(calls) for contender in contenders.values() for calls in (FEW, MANY)]
+    for run, wait in runs:
+        wait(run())
+    times = microseconds(runs)
     if WORLD.rank == 0:
         print(
             f"{WORLD.size} ranks, {torch.cuda.get_device_name()}, NCCL {torch.cuda.nccl.version()}"
         )
-        header(f"{4 * LENGTH} bytes, microseconds a call", "on the host", "until done")
-    for name, contender in contenders.items():
-        times = microseconds(contender)
-        if WORLD.rank == 0:
-            row(name, *(f"{it:.1f}" for it in times))
+        header(f"{4 * LENGTH} bytes, microseconds for one more call", "on the host", "until done")
+        for name, few, many in zip(contenders, times[::2], times[1::2], strict=True):
+            row(name, *(f"{it:.1f}" for it in (many - few) / (MANY - FEW)))
     comm.close()
     distributed.destroy_process_group()
 
