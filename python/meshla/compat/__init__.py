@@ -1,0 +1,1 @@
+"""Other libraries' interfaces to meshla.linalg: `jaxmg`, `netket` and `lineax`."""

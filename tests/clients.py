@@ -1,0 +1,84 @@
+"""NetKet and Lineax with meshla's solvers. `make test-clients` installs them and runs this."""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import lineax as lx
+import numpy as np
+import pytest
+from grids import LAYOUTS, MAIN
+from jax.sharding import PartitionSpec as P
+from launch import ROOT, all_pass, succeed
+from matrices import random, with_condition
+from meshla.compat import lineax as solvers
+
+N = 12
+DEFINITE = with_condition(N, "complex128")
+
+
+def close(found, expected):
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=1e-10), found, expected)
+
+
+def test_netket():
+    """In a process of its own, because importing NetKet sets a mesh for good."""
+    succeed(sys.executable, ROOT / "tests/programs/netket_ising.py")
+
+
+@pytest.mark.parametrize(
+    ("name", "a", "tags", "layout"),
+    [
+        ("Cholesky", DEFINITE, lx.positive_semidefinite_tag, "2x2"),
+        ("Cholesky", -DEFINITE.real, lx.negative_semidefinite_tag, "rows"),
+        ("LU", random((N, N), "complex128"), (), "2x2"),
+        ("QR", random((2 * N, N), "complex128"), (), "rows"),
+        ("QR", random((N, 2 * N), "complex128"), (), "2x2"),
+    ],
+    ids=["positive", "negative", "square", "tall", "wide"],
+)
+def test_lineax_solutions_and_gradients(name, a, tags, layout):
+    layout, b = LAYOUTS[layout], random(len(a), a.dtype, 1)
+
+    def gradient(solver):
+        def loss(a, b):
+            x = lx.linear_solve(lx.MatrixLinearOperator(a, tags), b, solver).value
+            return jnp.sin(x).real.sum(), x
+
+        return jax.jit(jax.grad(loss, (0, 1), has_aux=True))
+
+    ours, operands = gradient(getattr(solvers, name)()), (layout.put(a), layout.put_rows(b))
+    (da, db), x = ours(*operands)
+    close(x, np.linalg.lstsq(a, b)[0])
+    close((da, db), gradient(getattr(lx, name)())(a, b)[0])
+
+
+def test_lineax_pytrees_kept_state_and_vmap():
+    a, b = random((N, N), "float64"), random((3, N), "float64", 1)
+    matrix, solver = MAIN.put(a), solvers.LU(sharding=MAIN.sharding)
+
+    def apply(x):
+        y = matrix @ jnp.concatenate([x["u"].ravel(), x["v"]])
+        return y[:5], y[5:]
+
+    structure = jax.eval_shape(lambda: {"u": jnp.zeros((2, 4)), "v": jnp.zeros(4)})
+    operator = lx.FunctionLinearOperator(apply, structure)
+    state = solver.init(operator, {})
+    x = jax.vmap(lambda b: lx.linear_solve(operator, (b[:5], b[5:]), solver, state=state).value)(b)
+    expected = np.linalg.solve(a, b.T).T
+    close(x, {"u": expected[:, :8].reshape(3, 2, 4), "v": expected[:, 8:]})
+
+
+def test_lineax_failures():
+    a, b = MAIN.put(np.diag(np.arange(N) - 1.0)), MAIN.put(np.ones(N), P())
+    operator = lx.MatrixLinearOperator(a, lx.positive_semidefinite_tag)
+    assert (
+        lx.linear_solve(operator, b, solvers.Cholesky(), throw=False).result == lx.RESULTS.singular
+    )
+    with pytest.raises(ValueError, match="positive_semidefinite_tag"):
+        lx.linear_solve(lx.MatrixLinearOperator(a), b, solvers.Cholesky())
+
+
+def test_jaxmg_with_one_process_for_each_device():
+    selection = "(donation or inside) and potrs"
+    all_pass("openmpi", 4, "tests/test_jaxmg.py", "-k", selection, TEST_CPU_DEVICES="1")
