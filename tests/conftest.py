@@ -1,6 +1,8 @@
 """The same tests run on CPU devices of one process, on a GPU, and in every rank under mpirun."""
 
 import ctypes
+import functools
+import inspect
 import os
 
 if "OMPI_COMM_WORLD_RANK" in os.environ:
@@ -23,6 +25,18 @@ from launch import ROOT, succeed
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", int(os.environ.get("TEST_CPU_DEVICES", "8")))
 meshla.init(shard_autotuning="TEST_PROGRAMS_DIFFER" not in os.environ)
+
+
+def use_engine(engine):
+    """Runs the same tests on another engine."""
+    for name in meshla.linalg.__all__:
+        routine = getattr(meshla.linalg, name)
+        if "engine" in inspect.signature(routine).parameters:
+            setattr(meshla.linalg, name, functools.partial(routine, engine=engine))
+
+
+if "TEST_ENGINE" in os.environ:
+    use_engine(os.environ["TEST_ENGINE"])
 
 
 def pytest_report_header():

@@ -15,6 +15,7 @@ from meshla._native import DTYPES
 from meshla._problem import Source
 
 Precision = str | lax.Precision | None
+Engine = str | None
 
 
 class SlogdetResult(NamedTuple):

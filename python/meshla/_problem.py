@@ -43,10 +43,23 @@ class Routine(enum.IntEnum):
     EIGH = enum.auto()
     EIGH_SOME = enum.auto()
     PROJECTOR = enum.auto()
+    SVD = enum.auto()
+    SINGULAR_VALUES = enum.auto()
+    POLAR = enum.auto()
 
 
 # In the order of mla_option's bits.
-_OPTIONS = ("upper", "unit", "adjoint", "adjoint_b", "half", "highest", "along_row", "slabs")
+_OPTIONS = (
+    "upper",
+    "unit",
+    "adjoint",
+    "adjoint_b",
+    "half",
+    "highest",
+    "along_row",
+    "slabs",
+    "cusolvermp",
+)
 
 
 class Source(enum.IntEnum):
@@ -83,6 +96,7 @@ class Team:
     forced_tile: int | None
     highest: bool
     borrow: bool
+    cusolvermp: bool = False
 
     def dimension(self, size: int) -> Dimension:
         return Dimension(
@@ -131,7 +145,7 @@ def run(
         grid = _Rearranged(grid.mesh, grid.rows, grid.cols, team.factor_shape)
         options["slabs"] = True
 
-    options["highest"] = team.highest
+    options |= {"highest": team.highest, "cusolvermp": team.cusolvermp}
     bits = sum(chosen << _OPTIONS.index(name) for name, chosen in options.items())
     dtype: Any = operands[0].dtype if operands else fresh[0][1]
     problem = [routine, DTYPES.index(dtype), *grid.shape, bits, source]

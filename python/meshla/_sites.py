@@ -10,7 +10,7 @@ import jax
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from meshla import _calls, _grid, _operands, _tiles
+from meshla import _calls, _cusolvermp, _grid, _operands, _tiles
 from meshla._grid import Axes, Grid, Operand, is_concrete, sharding_of
 from meshla._problem import Dimension, Team
 from meshla._spread import Form, Result, Site
@@ -52,12 +52,20 @@ def _split_batch(a: Operand, sharding: Any, *others: Operand) -> tuple[tuple[Axe
     return batch, _grid.use_auto_axes(grid)
 
 
-def find_site(a: Operand, sharding: Any, precision: _operands.Precision, *others: Operand) -> Site:
+def find_site(
+    a: Operand,
+    sharding: Any,
+    precision: _operands.Precision,
+    *others: Operand,
+    engine: _operands.Engine = None,
+) -> Site:
     batch, grid = _split_batch(a, sharding, *others)
     for x in (a, *others):
         _grid.check_mesh(x, grid)
     highest, on_cpu = _operands.wants_highest(precision), _is_on_cpu(a, grid)
-    team = Team(grid, grid.shape, on_cpu, _tiles.setting(), highest, _calls.borrows_nccl())
+    vendor = _cusolvermp.is_chosen(engine, grid, on_cpu)
+    tile = _tiles.setting() or (_cusolvermp.TILE if vendor else None)
+    team = Team(grid, grid.shape, on_cpu, tile, highest, _calls.borrows_nccl(), vendor)
     return Site(team, () if grid.manual else batch)
 
 
@@ -69,7 +77,7 @@ def whole_shape(a: Operand, grid: Grid) -> tuple[int, int]:
 def for_factoring(site: Site, rows: int, cols: int) -> Site:
     """Blocks that the caller made cannot be padded for another grid, so they keep theirs."""
     p, q = site.grid.shape
-    if q > 1 or site.grid.manual:
+    if q > 1 or site.grid.manual or site.team.cusolvermp:
         return site
     team = dataclasses.replace(site.team, factor_shape=_tiles.factor_shape(p, rows, cols))
     return Site(team, site.batch)
@@ -95,9 +103,13 @@ def square_form(site: Site, n: int) -> Form:
 
 
 def plan_square(
-    a: Operand, sharding: Any, precision: _operands.Precision, *others: Operand
+    a: Operand,
+    sharding: Any,
+    precision: _operands.Precision,
+    *others: Operand,
+    engine: _operands.Engine,
 ) -> tuple[Site, Form]:
-    site = find_site(a, sharding, precision, *others)
+    site = find_site(a, sharding, precision, *others, engine=engine)
     n = square_size(a, site.grid)
     site = for_factoring(site, n, n)
     return site, square_form(site, n)

@@ -52,8 +52,8 @@ static int64_t list_runs(const mla_tile *from, int64_t from_count, const mla_til
 
 /* A run's place in a buffer that mirrors the strip, as a dense block. */
 static mla_view parcel(char *buffer, mla_view strip, int64_t offset, int64_t size) {
-  return mla_dense_like(buffer + offset * strip.cols * mla_type_bytes(strip.type),
-                        mla_rows(strip, offset, size));
+  return mla_dense(buffer + offset * strip.cols * mla_type_bytes(strip.type), strip.type, size,
+                   strip.cols, strip.row_major);
 }
 
 static void move_strip(const mla_comm *comm, mla_view source, mla_view target, plan p) {
@@ -61,7 +61,7 @@ static void move_strip(const mla_comm *comm, mla_view source, mla_view target, p
   for (const run *r = p.runs; r < p.runs + p.count; r++) {
     if (r->from_owner != comm->rank) {
       p.messages[messages++] =
-          mla_parcel(parcel(p.incoming, target, r->to_offset, r->size), r->from_owner, false);
+          mla_parcel(parcel(p.incoming, source, r->to_offset, r->size), r->from_owner, false);
       continue;
     }
     const mla_view sent = parcel(p.outgoing, source, r->from_offset, r->size);
@@ -75,7 +75,7 @@ static void move_strip(const mla_comm *comm, mla_view source, mla_view target, p
       continue;
     const mla_view arrived = r->from_owner == comm->rank
                                  ? parcel(p.outgoing, source, r->from_offset, r->size)
-                                 : parcel(p.incoming, target, r->to_offset, r->size);
+                                 : parcel(p.incoming, source, r->to_offset, r->size);
     mla_copy(comm->device, arrived, mla_rows(target, r->to_offset, r->size));
   }
 }
@@ -131,6 +131,22 @@ void mla_copy_rows(mla_view source, const mla_layout *from, mla_view target, con
     move(source, from, target, to, false, workspace);
   else if (!mla_measuring(&workspace))
     mla_copy(from->comm->device, mla_rows(source, 0, rows), mla_rows(target, 0, rows));
+}
+
+void mla_redistribute(mla_matrix from, mla_matrix to, mla_workspace workspace) {
+  const int64_t cols = mla_min(from.local.cols, to.local.cols);
+  if (from.cols->comm->size == 1) {
+    mla_copy_rows(mla_cols(from.local, 0, cols), from.rows, mla_cols(to.local, 0, cols), to.rows,
+                  workspace);
+    return;
+  }
+  mla_view between = from.local;
+  if (from.rows->comm->size > 1) {
+    void *data = mla_take_entries(&workspace, between.type, to.local.rows * between.cols);
+    between = mla_dense(data, between.type, to.local.rows, between.cols, between.row_major);
+    mla_copy_rows(from.local, from.rows, between, to.rows, workspace);
+  }
+  mla_copy_rows(mla_transpose(between), from.cols, mla_transpose(to.local), to.cols, workspace);
 }
 
 void mla_relayout_rows(mla_view v, const mla_layout *from, const mla_layout *to,

@@ -16,9 +16,12 @@ mla_matrix mla_relayout(mla_matrix a, const mla_layout *rows, const mla_layout *
                         mla_workspace workspace);
 
 /* Collective likewise. Copies the rows that both layouts have, which are in the caller's order,
- * between views with the same columns and storage order. */
+ * between views with the same columns. */
 void mla_copy_rows(mla_view source, const mla_layout *from, mla_view target, const mla_layout *to,
                    mla_workspace workspace);
+
+/* Collective. The same for the columns that two matrices with the same rows both have. */
+void mla_redistribute(mla_matrix from, mla_matrix to, mla_workspace workspace);
 
 /* How many columns to move at a time: a small share of them, in a bounded number of messages. */
 int64_t mla_strip_width(int64_t cols, int64_t tile);

@@ -25,7 +25,7 @@ typedef struct operand {
   int transposed_by; /* an option */
 } operand;
 
-typedef enum ordering { NATURAL, INTERLEAVED, RISING, DEALT_SQUARE, DEALT } ordering;
+typedef enum ordering { NATURAL, INTERLEAVED, RISING, DEALT_SQUARE, DEALT, AS_GIVEN } ordering;
 
 typedef struct routine {
   mla_sharded_routine *run;
@@ -86,6 +86,11 @@ static const routine routines[MLA_ROUTINE_COUNT] = {
                      {WRITTEN(TO_FACTOR, M, M), FRESH(DIAGONAL, M, M), FRESH(MATRIX, M, K)}},
   [MLA_PROJECTOR] = {mla_sharded_projector, DEALT_SQUARE, MLA_QR,
                      {WRITTEN(MATRIX, M, M), WRITTEN(STACK, M, M), READ(SCALAR, M, M)}},
+  [MLA_SVD] = {NULL, NATURAL, MLA_NO_PANELS,
+               {WRITTEN(MATRIX, M, M), FRESH(DIAGONAL, M, M), FRESH(MATRIX, M, M)}},
+  [MLA_SINGULAR_VALUES] = {NULL, NATURAL, MLA_NO_PANELS,
+                           {WRITTEN(MATRIX, M, M), FRESH(DIAGONAL, M, M)}},
+  [MLA_POLAR] = {NULL, NATURAL, MLA_NO_PANELS, {WRITTEN(MATRIX, M, M)}},
 };
 // clang-format on
 
@@ -99,6 +104,11 @@ static int64_t segments(const mla_problem *p) {
   while (multiple % p->grid[MLA_COLS] != 0)
     multiple += p->grid[MLA_ROWS];
   return multiple;
+}
+
+static ordering ordering_of(const mla_problem *p) {
+  const ordering own = routines[p->routine].ordering;
+  return own != NATURAL && p->options & MLA_OPTION_CUSOLVERMP ? AS_GIVEN : own;
 }
 
 static bool within(int64_t value, int64_t lowest, int64_t highest) {
@@ -118,9 +128,10 @@ bool mla_sharded_check(const mla_problem *p, mla_error *error) {
           valid && within(d->padded[axis], d->size, most) && d->padded[axis] % p->grid[axis] == 0;
   }
   const mla_dimension *m = &p->dimensions[MLA_M];
-  const ordering order = valid ? routines[p->routine].ordering : NATURAL;
+  const ordering order = valid ? ordering_of(p) : NATURAL;
+  valid = valid && (routines[p->routine].run || p->options & MLA_OPTION_CUSOLVERMP);
   if (order == INTERLEAVED || order == RISING)
-    valid = m->padded[MLA_ROWS] == m->padded[MLA_COLS];
+    valid = valid && m->padded[MLA_ROWS] == m->padded[MLA_COLS];
   if (order == RISING)
     valid =
         valid && m->tile <= MLA_WIDEST_BAND &&
@@ -198,7 +209,7 @@ static void run(const void *arguments, mla_workspace workspace) {
     if (o.role == MLA_FRESH && o.form == MATRIX && !mla_measuring(&workspace))
       mla_zero(call->comms->all.device, mla_whole_block(call, i), MLA_ALL);
   }
-  routines[call->problem.routine].run(call, workspace);
+  (call->substitute ? call->substitute : routines[call->problem.routine].run)(call, workspace);
   for (int i = 0; i < MLA_MOST_OPERANDS; i++) {
     const operand o = operand_of(&call->problem, i);
     if (o.role != MLA_READ && (o.form == MATRIX || o.form == FROM_FACTOR))
@@ -223,7 +234,22 @@ static void lay_out(const mla_sharded_call *call, mla_layout pair[2], mla_dimens
       (mla_dealing[]){tall ? MLA_BLOCKED : dealing, dealing}, p->dimensions[rows].tile, error);
 }
 
+/* The other library wants a tile of right-hand sides in each grid column. */
+static void lay_out_cyclic(mla_sharded_call *call, mla_error *error) {
+  const mla_dimension *d = call->problem.dimensions;
+  const int64_t tile = d[MLA_M].tile, fewest_sides = (call->comms->horizontal.size - 1) * tile + 1;
+  const bool has_sides = routines[call->problem.routine].operands[0].cols == MLA_K;
+  for (mla_dimension_name name = MLA_M; name < MLA_DIMENSION_COUNT; name++) {
+    const int64_t size = mla_max(d[name].size, name == MLA_K && has_sides ? fewest_sides : 0);
+    for (mla_axis axis = MLA_ROWS; axis <= MLA_COLS; axis++)
+      mla_layout_block_cyclic(&call->cyclic[name][axis], blocking(call, name, axis).comm, size,
+                              tile, 0, error);
+  }
+}
+
 static mla_panel_size panels(const mla_sharded_call *call) {
+  if (call->substitute)
+    return (mla_panel_size){.kind = MLA_NO_PANELS};
   const mla_layout *cols = &call->factor[MLA_COLS];
   const mla_layout *rows = call->problem.routine == MLA_PROJECTOR ? call->second : call->factor;
   const int64_t width = mla_min(rows->widest, cols->widest);
@@ -238,7 +264,7 @@ static mla_panel_size panels(const mla_sharded_call *call) {
 
 mla_job mla_sharded_job(mla_sharded_call *call, mla_error *error) {
   const mla_problem *p = &call->problem;
-  const ordering order = routines[p->routine].ordering;
+  const ordering order = ordering_of(p);
   for (mla_dimension_name name = MLA_M; name < MLA_DIMENSION_COUNT; name++)
     lay_out(call, call->blocked[name], name, name, MLA_BLOCKED, error);
   for (mla_axis axis = MLA_ROWS; axis <= MLA_COLS && (order == INTERLEAVED || order == RISING);
@@ -248,6 +274,11 @@ mla_job mla_sharded_job(mla_sharded_call *call, mla_error *error) {
                                                segments(p), p->dimensions[MLA_M].tile, error);
   if (order == DEALT || order == DEALT_SQUARE)
     lay_out(call, call->factor, MLA_M, order == DEALT ? MLA_N : MLA_M, MLA_DEALT, error);
+  if (order == AS_GIVEN)
+    lay_out(call, call->factor, MLA_M, routines[p->routine].ordering == DEALT ? MLA_N : MLA_M,
+            MLA_BLOCKED, error);
+  if (call->substitute)
+    lay_out_cyclic(call, error);
   if (p->routine == MLA_QR_FORM_Q)
     lay_out(call, call->second, MLA_K, MLA_K, MLA_DEALT, error);
   if (p->routine == MLA_PROJECTOR && mla_ok(error))
@@ -259,8 +290,10 @@ mla_job mla_sharded_job(mla_sharded_call *call, mla_error *error) {
 
 void mla_sharded_release(mla_sharded_call *call) {
   for (int axis = MLA_ROWS; axis <= MLA_COLS; axis++) {
-    for (int name = MLA_M; name < MLA_DIMENSION_COUNT; name++)
+    for (int name = MLA_M; name < MLA_DIMENSION_COUNT; name++) {
       mla_layout_destroy(&call->blocked[name][axis]);
+      mla_layout_destroy(&call->cyclic[name][axis]);
+    }
     mla_layout_destroy(&call->factor[axis]);
     mla_layout_destroy(&call->second[axis]);
   }

@@ -15,8 +15,18 @@ static void complete(const mla_sharded_call *call, mla_matrix a, mla_workspace w
     mla_mirror_lower(a, 1, workspace);
 }
 
+static void own_cholesky(const mla_sharded_call *call, mla_matrix a, mla_verdict *verdict,
+                         mla_workspace workspace) {
+  mla_cholesky(&call->comms->all, mla_engine_of(call), a, verdict, workspace);
+}
+
 /* (a, info, log determinant) */
 void mla_sharded_cholesky(const mla_sharded_call *call, mla_workspace workspace) {
+  mla_sharded_cholesky_by(own_cholesky, call, workspace);
+}
+
+void mla_sharded_cholesky_by(mla_cholesky_function *factor, const mla_sharded_call *call,
+                             mla_workspace workspace) {
   const mla_comm *all = &call->comms->all;
   const bool running = !mla_measuring(&workspace);
   const mla_matrix a = mla_as_blocked(call, 0);
@@ -31,7 +41,7 @@ void mla_sharded_cholesky(const mla_sharded_call *call, mla_workspace workspace)
                      a.cols->comm->rank * block.cols, verdict);
   complete(call, a, workspace);
   const mla_matrix l = mla_relayout(a, &call->factor[MLA_ROWS], &call->factor[MLA_COLS], workspace);
-  mla_cholesky(all, mla_engine_of(call), l, verdict, workspace);
+  factor(call, l, verdict, workspace);
   if (running)
     mla_conclude(all->device, verdict, l.local, call->operands[1], call->operands[2]);
   if (call->problem.routine == MLA_CHO_FACTOR)

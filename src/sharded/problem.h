@@ -31,6 +31,9 @@ typedef enum mla_routine {
   MLA_EIGH,
   MLA_EIGH_SOME,
   MLA_PROJECTOR,
+  MLA_SVD, /* only cuSOLVERMp has these three in one call */
+  MLA_SINGULAR_VALUES,
+  MLA_POLAR,
   MLA_ROUTINE_COUNT
 } mla_routine;
 
@@ -43,7 +46,8 @@ typedef enum mla_option {
   MLA_OPTION_HALF = 16,      /* only one of Cholesky's two substitutions */
   MLA_OPTION_HIGHEST = 32,   /* MESHLA_PRECISION_HIGHEST */
   MLA_OPTION_ALONG_ROW = 64, /* a sum within each grid row */
-  MLA_OPTION_SLABS = 128 /* JAX has spread the matrices by rows alone, over all the grid's ranks */
+  MLA_OPTION_SLABS = 128, /* JAX has spread the matrices by rows alone, over all the grid's ranks */
+  MLA_OPTION_CUSOLVERMP = 256 /* factors are in A's own order, and laid out as A was */
 } mla_option;
 
 /* Which entries define a Hermitian matrix. */

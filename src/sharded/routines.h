@@ -1,11 +1,9 @@
-/* What the routines of this folder share. Each is called as an mla_job's is. */
+/* What the routines of this folder share. */
 #ifndef MLA_SHARDED_ROUTINES_H
 #define MLA_SHARDED_ROUTINES_H
 
 #include "linalg/substitution.h"
 #include "sharded/call.h"
-
-typedef void mla_sharded_routine(const mla_sharded_call *call, mla_workspace workspace);
 
 mla_sharded_routine mla_sharded_cholesky, mla_sharded_cho_solve, mla_sharded_cho_invert;
 mla_sharded_routine mla_sharded_lu, mla_sharded_lu_solve, mla_sharded_lu_invert;
@@ -28,6 +26,15 @@ static inline mla_engine mla_engine_of(const mla_sharded_call *call) {
 mla_view mla_whole_block(const mla_sharded_call *call, int index);
 mla_matrix mla_as_blocked(const mla_sharded_call *call, int index);
 mla_matrix mla_as_factor(const mla_sharded_call *call, int index);
+
+/* Makes A Hermitian from the entries that the call names. */
+void mla_complete_source(const mla_sharded_call *call, mla_matrix a, mla_workspace workspace);
+
+/* mla_sharded_cholesky, with another function in mla_cholesky's place. */
+typedef void mla_cholesky_function(const mla_sharded_call *call, mla_matrix a, mla_verdict *verdict,
+                                   mla_workspace workspace);
+void mla_sharded_cholesky_by(mla_cholesky_function *factor, const mla_sharded_call *call,
+                             mla_workspace workspace);
 
 /* mla_permute_rows on a blocked matrix whose rows are dimension M. */
 void mla_permute_blocked(const mla_sharded_call *call, mla_matrix a, const int32_t *order,

@@ -7,15 +7,19 @@
 #include "linalg/qr.h"
 #include "sharded/routines.h"
 
+void mla_complete_source(const mla_sharded_call *call, mla_matrix a, mla_workspace workspace) {
+  const int64_t source = call->problem.source;
+  if (source == MLA_FROM_UPPER || source == MLA_AVERAGE)
+    mla_mirror_lower(mla_matrix_transpose(a), source == MLA_AVERAGE ? 0.5 : 1, workspace);
+  mla_complete_hermitian(a, workspace);
+}
+
 /* (a, values), or (a, values, K vectors from number N on). Without the third, a's memory gets all
  * vectors, or none if K is 0. */
 void mla_sharded_eigh(const mla_sharded_call *call, mla_workspace workspace) {
   const mla_dimension *d = call->problem.dimensions;
   const mla_matrix a = mla_as_blocked(call, 0);
-  const int64_t source = call->problem.source;
-  if (source == MLA_FROM_UPPER || source == MLA_AVERAGE)
-    mla_mirror_lower(mla_matrix_transpose(a), source == MLA_AVERAGE ? 0.5 : 1, workspace);
-  mla_complete_hermitian(a, workspace);
+  mla_complete_source(call, a, workspace);
 
   mla_eigenproblem p = {
       .values = call->operands[1], .first = d[MLA_N].size, .depth = d[MLA_K].tile};

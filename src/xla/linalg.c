@@ -1,5 +1,6 @@
 #include "xla/linalg.h"
 
+#include "cusolvermp/routines.h"
 #include "xla/connection.h"
 
 #include <inttypes.h>
@@ -17,6 +18,7 @@ meshla_status meshla_private_workspace_bytes(meshla_device_kind kind, const mla_
   const mla_grid_comms comms = mla_grid_comms_arrange(
       NULL, 0, (int)problem->grid[MLA_ROWS], (int)problem->grid[MLA_COLS], MESHLA_ROW_MAJOR);
   mla_sharded_call call = {.problem = *problem, .backend = backend, .comms = &comms};
+  call.substitute = mla_cusolvermp_routine(problem);
   const mla_job job = mla_sharded_job(&call, &error);
   if (mla_ok(&error))
     *bytes = (int64_t)mla_job_device_bytes(job);
@@ -66,7 +68,10 @@ static const char *const names[MLA_ROUTINE_COUNT] = {
     [MLA_PLACE] = "place",
     [MLA_EIGH] = "eigh",
     [MLA_EIGH_SOME] = "eigh of a subset",
-    [MLA_PROJECTOR] = "projector",
+    [MLA_PROJECTOR] = "QR step of polar",
+    [MLA_SVD] = "svd",
+    [MLA_SINGULAR_VALUES] = "singular values",
+    [MLA_POLAR] = "polar",
 };
 
 static void describe(const mla_problem *p, char text[MLA_TITLE_BYTES]) {
@@ -104,6 +109,9 @@ static void linalg(mla_call *call) {
         mla_result(call, mla_operand_count(&sharded.problem, MLA_WRITTEN));
     sharded.backend = call->device->ops;
     sharded.comms = &connection.comms;
+    sharded.substitute = mla_cusolvermp_routine(&sharded.problem);
+    if (sharded.substitute && call->kind == MESHLA_CUDA)
+      mla_connection_nccl(&connection, &sharded.nccl);
     char title[MLA_TITLE_BYTES];
     describe(&sharded.problem, title);
     mla_job_run_as(title, &connection.comms.all, mla_sharded_job(&sharded, &call->error),

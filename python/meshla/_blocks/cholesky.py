@@ -59,6 +59,8 @@ whiten.adjoint(lambda g, b, f, adjoint=False: whiten(g, f, adjoint=not adjoint))
 
 def _step(index: jax.Array, f: Block) -> jax.Array:
     """Rises with an index's place in the order of elimination."""
+    if f.team.cusolvermp:
+        return index
     segments = math.lcm(*f.team.factor_shape)
     length = max(f.rows.as_rows // segments, 1)
     tile = min(_tile(f), length)

@@ -31,7 +31,9 @@ def _eigh_tiles(team: Team, n: int) -> tuple[int, int]:
     """The band's width, and that of the panels that make the vectors. Every rank holds the whole
     height of such a panel, which must stay well below a shard."""
     if team.forced_tile:
-        return min(team.forced_tile, 64), 2 * team.forced_tile
+        return team.forced_tile if team.cusolvermp else min(
+            team.forced_tile, 64
+        ), 2 * team.forced_tile
     depth = 128 if team.on_cpu else 1024
     while depth > 64 and 16 * depth * math.prod(team.factor_shape) > n:
         depth //= 2
@@ -44,8 +46,11 @@ def _leaves_eigh_to_jax(team: Team, n: int, vectors: int) -> bool:
     return small and not team.on_cpu and team.grid.shape == (1, 1) and not team.forced_tile
 
 
-def _own(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
+def _in_c(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
     n, whole = a.rows, subset.cols in (a.cols, NOTHING)
+    if a.team.cusolvermp and not whole:
+        values, data = _in_c(a, source, Subset(0, a.cols))
+        return values, products.adjoint(select_rows(products.adjoint(a.like(data)), subset)).data
     band, depth = _eigh_tiles(a.team, n.size)
     fresh = [((n.size,), jnp.finfo(a.dtype).dtype), a.result(n, subset.cols)]
     same_memory, values, *vectors = run(
@@ -62,7 +67,16 @@ def _own(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array
     return values, same_memory if whole else vectors[0]
 
 
-def _jaxs(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
+def select_rows(vh: Block, subset: Subset) -> Block:
+    """Of all vectors, which here are rows, those of the subset."""
+    n = vh.rows.size
+    order = (jnp.arange(n, dtype=jnp.int32) + subset.first) % n
+    return products.resize(
+        products.permute(vh, order) if subset.first else vh, subset.cols, vh.cols
+    )
+
+
+def _in_jax(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
     vectors, values = jax.lax.linalg.eigh(
         a.data, lower=source != Source.UPPER, symmetrize_input=source == Source.AVERAGE
     )
@@ -75,7 +89,7 @@ def _solve(a: Block, *, source: Source, subset: Subset) -> Block:
     if source != Source.AVERAGE:
         a = entries.triangle(a, source == Source.UPPER)
     unit = norms.unit(a)
-    solver = _jaxs if _leaves_eigh_to_jax(a.team, a.rows.size, subset.cols.size) else _own
+    solver = _in_jax if _leaves_eigh_to_jax(a.team, a.rows.size, subset.cols.size) else _in_c
     values, vectors = solver(norms.scaled(a, unit), source, subset)
     kept = spoil(a.like(vectors), jnp.isnan(unit)).data if subset.cols.size else vectors[:, :0]
     return Block(kept, a.rows, subset.cols, a.team, (values * unit,))

@@ -97,6 +97,8 @@ def iterate(a: Block) -> Block:
     eps = float(jnp.finfo(a.dtype).eps)
     if a.rows.size == 0:
         return a
+    if a.team.cusolvermp:
+        return a.like(run(Routine.POLAR, a.team, [a.rows], _tiles.general(a.team, 0), (a.data,))[0])
 
     def is_moving(state: _State) -> jax.Array:
         unsure = (1 - state.bound > 5 * eps) | (state.change**3 > 5 * eps)

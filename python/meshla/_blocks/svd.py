@@ -7,48 +7,66 @@ import functools
 import jax
 import jax.numpy as jnp
 
+from meshla import _tiles
 from meshla._blocks import eigh, entries, norms, polar, qr
 from meshla._blocks.block import Block, spoil
 from meshla._blocks.eigh import Subset
-from meshla._blocks.operation import usual_promotion
+from meshla._blocks.operation import Operation, usual_promotion
 from meshla._blocks.products import adjoint, product, resize
-from meshla._problem import Source
+from meshla._problem import Routine, Source, run
 
 Triplets = tuple[Block, jax.Array, Block]
 
 
-def _polar(a: Block, unit: jax.Array) -> tuple[Block, Block, Block | None]:
-    """W, then -H, whose eigenvalues rise as singular values fall, and any QR factor."""
-    r, f = polar.squared(norms.scaled(a, unit))
-    w = polar.iterate(r)
-    return w, -product(w, r, True), f
+def _from_eigenvalues(values: jax.Array) -> jax.Array:
+    """They are those of -H, which rise as singular values fall."""
+    return jnp.where(values < 0, -values, 0)
 
 
-def _from_eigenvalues(values: jax.Array, unit: jax.Array) -> jax.Array:
-    return jnp.where(values < 0, -values, 0) * unit
+@Operation
+def _by_cusolvermp(a: Block, *, vectors: bool) -> Block:
+    """U, with the values and any V^H as its extras."""
+    fresh = [((a.rows.size,), jnp.finfo(a.dtype).dtype), a.result(a.rows, a.cols)][: 1 + vectors]
+    routine, tile = Routine.SVD if vectors else Routine.SINGULAR_VALUES, _tiles.general(a.team, 0)
+    u, *extras = run(routine, a.team, [a.rows], tile, (a.data,), (), fresh)
+    return Block(u, a.rows, a.cols, a.team, tuple(extras))
+
+
+def _of_square(a: Block, subset: Subset) -> Triplets:
+    if a.team.cusolvermp:
+        u = _by_cusolvermp(a, vectors=True)
+        s, vh, u = subset.of(u.extras[0]), a.like(u.extras[1]), a.like(u.data)
+        if subset.cols == a.cols:
+            return u, s, vh
+        return adjoint(eigh.select_rows(adjoint(u), subset)), s, eigh.select_rows(vh, subset)
+    w = polar.iterate(a)
+    eigenvalues, v = eigh.decompose(-product(w, a, True), Source.AVERAGE, subset)
+    # In this order V is gone before U is made, and can use U's memory.
+    vh = adjoint(v)
+    return product(w, vh, adjoint_b=True), _from_eigenvalues(eigenvalues), vh
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def decompose(a: Block, subset: Subset, complete: bool) -> Triplets:
     """(U, s, V^H). A complete U is square."""
     unit = norms.unit(a)
-    w, negative, f = _polar(a, unit)
-    inner = Subset(0, w.cols) if subset.cols == a.cols else subset
-    eigenvalues, v = eigh.decompose(negative, Source.AVERAGE, inner)
-    # In this order V is gone before U is made, and can use U's memory.
-    vh = adjoint(v)
-    u = resize(product(w, vh, adjoint_b=True), a.rows, a.rows if complete else subset.cols)
+    r, f = polar.squared(norms.scaled(a, unit))
+    u, s, vh = _of_square(r, Subset(0, r.cols) if subset.cols == a.cols else subset)
+    u = resize(u, a.rows, a.rows if complete else subset.cols)
     if complete and f:
         u = entries.add_diagonal(u, (jnp.arange(a.rows.size) >= a.cols.size).astype(u.dtype))
     u, vh = qr.reflect(u, f, False) if f else u, resize(vh, subset.cols, a.cols)
-    failed = jnp.isnan(unit)
-    return spoil(u, failed), _from_eigenvalues(eigenvalues, unit), spoil(vh, failed)
+    return spoil(u, jnp.isnan(unit)), s * unit, spoil(vh, jnp.isnan(unit))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def values(a: Block, subset: Subset) -> jax.Array:
     unit = norms.unit(a)
-    return _from_eigenvalues(eigh.values(_polar(a, unit)[1], Source.AVERAGE, subset), unit)
+    r = polar.squared(norms.scaled(a, unit))[0]
+    if a.team.cusolvermp:
+        return subset.of(_by_cusolvermp(r, vectors=False).extras[0]) * unit
+    negative = -product(polar.iterate(r), r, True)
+    return _from_eigenvalues(eigh.values(negative, Source.AVERAGE, subset)) * unit
 
 
 def reciprocal(s: jax.Array, cutoff: jax.Array | float = 0) -> jax.Array:

@@ -6,6 +6,7 @@ All work under `jit`, `grad`, `jvp` and `vmap`, and take leading batch dimension
   matrix's own. Inside `shard_map` it is required.
 - `precision`: by default single precision runs on a GPU's tensor cores, with the accuracy of
   float32. "highest" uses plain float32 arithmetic.
+- `engine`, where a matrix is factored or decomposed: "cusolvermp" hands that to NVIDIA's library.
 
 A factorization that fails gives NaN results. So `check_finite`, like `overwrite_b`, is accepted and
 ignored, as it is in JAX.

@@ -16,12 +16,14 @@ from meshla._blocks import qr as _qr
 from meshla._blocks.block import Block
 from meshla._factors import QRFactor, on_columns
 from meshla._grid import Operand, Sharding, is_concrete
-from meshla._operands import Precision, QRResult, as_matrix
+from meshla._operands import Engine, Precision, QRResult, as_matrix
 from meshla._spread import Form, Result, Site, spread
 
 
-def _plan(a: Operand, sharding: Sharding, precision: Precision) -> tuple[Site, Form]:
-    site = _sites.find_site(a, sharding, precision)
+def _plan(
+    a: Operand, sharding: Sharding, precision: Precision, engine: Engine
+) -> tuple[Site, Form]:
+    site = _sites.find_site(a, sharding, precision, engine=engine)
     site = _sites.for_factoring(site, *_sites.whole_shape(a, site.grid))
     return site, _sites.matrix_form(site, a)
 
@@ -36,10 +38,11 @@ def qr_factor(
     *,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> QRFactor:
     """Factors an m x n matrix without forming Q. See `cho_factor` for `overwrite_a`."""
     matrix = as_matrix(a, "a")
-    site, form = _plan(matrix, sharding, precision)
+    site, form = _plan(matrix, sharding, precision, engine)
     dtype = _operands.matrix_dtype(matrix)
     return QRFactor._make(_factor, matrix, site, form, overwrite_a, dtype=dtype)
 
@@ -52,7 +55,12 @@ def _explicit(a: Block, *, dtype: Any, mode: str) -> list[Block]:
 
 
 def qr(
-    a: ArrayLike, mode: str = "reduced", *, sharding: Sharding = None, precision: Precision = None
+    a: ArrayLike,
+    mode: str = "reduced",
+    *,
+    sharding: Sharding = None,
+    precision: Precision = None,
+    engine: Engine = None,
 ) -> QRResult | jax.Array:
     """(Q, R) with a = Q @ R, with LAPACK's signs.
 
@@ -60,7 +68,7 @@ def qr(
     """
     _operands.check_choice("mode", mode, ("reduced", "complete", "r"))
     matrix = as_matrix(a, "a")
-    site, form = _plan(matrix, sharding, precision)
+    site, form = _plan(matrix, sharding, precision, engine)
     results, dtype = [Result()] * (1 if mode == "r" else 2), _operands.matrix_dtype(matrix)
     factors = spread(_explicit, site, [(matrix, form)], results, dtype=dtype, mode=mode)
     return factors[0] if mode == "r" else QRResult(*factors)
@@ -86,6 +94,7 @@ def lstsq(
     numpy_resid: bool = False,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> tuple[jax.Array, jax.Array, jax.Array, None]:
     """(x, squared residual norms, rank, None), where x is the shortest that minimises |b - a @ x|.
 
@@ -94,7 +103,7 @@ def lstsq(
     empty unless m > n and, outside `jit`, the rank is n.
     """
     matrix, sides = as_matrix(a, "a"), _operands.as_operand(b, "b")
-    site = _sites.find_site(matrix, sharding, precision, sides)
+    site = _sites.find_site(matrix, sharding, precision, sides, engine=engine)
     m, n = _sites.whole_shape(matrix, site.grid)
     site = _sites.for_factoring(site, max(m, n), min(m, n))
     form, dtype = _sites.matrix_form(site, matrix), _operands.matrix_dtype(matrix, sides)

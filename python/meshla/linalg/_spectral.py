@@ -18,7 +18,7 @@ from meshla._blocks.block import Block
 from meshla._blocks.eigh import Subset
 from meshla._blocks.products import adjoint, product
 from meshla._grid import Operand, Sharding
-from meshla._operands import EighResult, Precision, SVDResult, as_matrix
+from meshla._operands import EighResult, Engine, Precision, SVDResult, as_matrix
 from meshla._problem import Dimension, Source
 from meshla._spread import Form, Result, Site, spread
 
@@ -79,6 +79,7 @@ def eigh(
     check_finite: bool = True,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> EighResult | jax.Array:
     """(w, v) with a @ v = v * w for a Hermitian a. w rises, and v is sharded as a is.
 
@@ -90,7 +91,7 @@ def eigh(
     uplo, b = (b, None) if isinstance(b, str) else (UPLO, b)
     matrices = [as_matrix(x, name) for name, x in (("a", a), ("b", b)) if x is not None]
     matrix = matrices[0]
-    site, form = _sites.plan_square(matrix, sharding, precision, *matrices[1:])
+    site, form = _sites.plan_square(matrix, sharding, precision, *matrices[1:], engine=engine)
     if matrices[-1].shape[-2:] != matrix.shape[-2:]:
         raise ValueError(f"b must have a's shape, {matrix.shape}, not {matrices[-1].shape}.")
     assert form.cols
@@ -122,6 +123,7 @@ def eigvalsh(
     subset_by_index: Indices = None,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> jax.Array:
     """The eigenvalues that `eigh` gives, for a fraction of the work."""
     values = eigh(
@@ -134,13 +136,16 @@ def eigvalsh(
         subset_by_index=subset_by_index,
         sharding=sharding,
         precision=precision,
+        engine=engine,
     )
     assert isinstance(values, jax.Array)
     return values
 
 
-def _plan(a: Operand, sharding: Sharding, precision: Precision) -> tuple[Site, Form]:
-    site = _sites.find_site(a, sharding, precision)
+def _plan(
+    a: Operand, sharding: Sharding, precision: Precision, engine: Engine
+) -> tuple[Site, Form]:
+    site = _sites.find_site(a, sharding, precision, engine=engine)
     m, n = _sites.whole_shape(a, site.grid)
     site = _sites.for_factoring(site, max(m, n), min(m, n))
     square = m == n and (not site.grid.manual or n % site.grid.segments == 0)
@@ -182,6 +187,7 @@ def svd(
     *,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> SVDResult | jax.Array:
     """(U, S, Vh) with a = U * S @ Vh, or S alone. S falls.
 
@@ -189,7 +195,7 @@ def svd(
     `subset_by_index=(first, end)` gives only S[first:end] and those vectors.
     """
     matrix = as_matrix(a, "a")
-    site, form = _plan(matrix, sharding, precision)
+    site, form = _plan(matrix, sharding, precision, engine)
     if hermitian:
         _sites.square_size(matrix, site.grid)
     assert form.rows
@@ -226,6 +232,7 @@ def polar(
     max_iterations: int | None = None,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> tuple[jax.Array, jax.Array]:
     """(u, p) with a = u @ p, or p @ u if `side` is "left", for a of any shape and rank.
 
@@ -235,7 +242,7 @@ def polar(
     _operands.check_choice("side", side, ("right", "left"))
     _operands.check_choice("method", method, ("qdwh", "svd"))
     matrix = as_matrix(a, "a")
-    site, form = _plan(matrix, sharding, precision)
+    site, form = _plan(matrix, sharding, precision, engine)
     like_a, dtype = _sites.like_matrix(site, matrix), _operands.matrix_dtype(matrix)
     results = [like_a, like_a if form.rows == form.cols else Result()]
     u, p = spread(_polar_factors, site, [(matrix, form)], results, dtype=dtype, side=side)

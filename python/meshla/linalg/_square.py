@@ -15,7 +15,7 @@ from meshla._blocks import products, refine
 from meshla._blocks.block import Block
 from meshla._factors import CholeskyFactor, LUFactor, on_columns, transposed
 from meshla._grid import Sharding
-from meshla._operands import Precision, SlogdetResult, as_matrix, as_operand
+from meshla._operands import Engine, Precision, SlogdetResult, as_matrix, as_operand
 from meshla._problem import Source
 from meshla._spread import Result, spread
 
@@ -47,6 +47,7 @@ def solve(
     refine: bool = False,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> jax.Array:
     """Solves a @ x = b, where b has the shape (n,) or (n, k). x has b's shape and sharding.
 
@@ -57,7 +58,7 @@ def solve(
     _operands.check_choice("assume_a", assume_a, (*_KINDS.values(), *_KINDS))
     kind = _KINDS.get(assume_a, assume_a)
     matrix, sides = as_matrix(a, "a"), as_operand(b, "b")
-    site, form = _sites.plan_square(matrix, sharding, precision, sides)
+    site, form = _sites.plan_square(matrix, sharding, precision, sides, engine=engine)
     # Before the matrix is given away.
     sides_form = _sites.sides_form(site, sides, form.rows)
     same_batch = _operands.batch_shape(matrix, sides) == sides.shape[:-2]
@@ -86,6 +87,7 @@ def cho_factor(
     *,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> CholeskyFactor:
     """Factors a Hermitian positive-definite matrix.
 
@@ -93,7 +95,7 @@ def cho_factor(
     matrix. With `overwrite_a`, outside `jit`, the factor takes over a's memory and a is deleted.
     """
     matrix = as_matrix(a, "a")
-    site, form = _sites.plan_square(matrix, sharding, precision)
+    site, form = _sites.plan_square(matrix, sharding, precision, engine=engine)
     dtype, source = _operands.matrix_dtype(matrix), _operands.source(lower)
     return CholeskyFactor._make(
         _factor, matrix, site, form, overwrite_a, dtype=dtype, kind="pos", source=source
@@ -107,10 +109,11 @@ def lu_factor(
     *,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> LUFactor:
     """Factors a square matrix with partial pivoting. See `cho_factor` for `overwrite_a`."""
     matrix = as_matrix(a, "a")
-    site, form = _sites.plan_square(matrix, sharding, precision)
+    site, form = _sites.plan_square(matrix, sharding, precision, engine=engine)
     dtype = _operands.matrix_dtype(matrix)
     return LUFactor._make(_factor, matrix, site, form, overwrite_a, dtype=dtype, kind="gen")
 
@@ -150,13 +153,14 @@ def slogdet(
     method: str | None = None,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> SlogdetResult:
     """The sign of det(a) and the logarithm of its magnitude; (0, -inf) if a is singular.
 
     It uses LU for either of JAX's methods.
     """
     _operands.check_choice("method", method, (None, "lu", "qr"))
-    return lu_factor(a, sharding=sharding, precision=precision).slogdet()
+    return lu_factor(a, sharding=sharding, precision=precision, engine=engine).slogdet()
 
 
 def inv(
@@ -166,11 +170,14 @@ def inv(
     *,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> jax.Array:
     """The inverse, sharded as a is. For a positive-definite a, `cho_factor(a).inv()` is faster."""
     matrix = as_matrix(a, "a")
-    result = _sites.like_matrix(_sites.plan_square(matrix, sharding, precision)[0], matrix)
-    factor = lu_factor(matrix, overwrite_a, sharding=sharding, precision=precision)
+    result = _sites.like_matrix(
+        _sites.plan_square(matrix, sharding, precision, engine=engine)[0], matrix
+    )
+    factor = lu_factor(matrix, overwrite_a, sharding=sharding, precision=precision, engine=engine)
     return factor._inverse(True, result)
 
 
@@ -186,6 +193,7 @@ def cholesky(
     overwrite_a: bool = False,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> jax.Array:
     """The lower triangle L with a = L @ L^H, or with `upper` its adjoint, sharded as a is.
 
@@ -193,7 +201,7 @@ def cholesky(
     moves the matrix between devices and back; for solving, `cho_factor` is cheaper.
     """
     matrix = as_matrix(a, "a")
-    site, form = _sites.plan_square(matrix, sharding, precision)
+    site, form = _sites.plan_square(matrix, sharding, precision, engine=engine)
     dtype, result = _operands.matrix_dtype(matrix), _sites.like_matrix(site, matrix)
     source = Source.AVERAGE if symmetrize_input else _operands.source(not upper)
     donate = overwrite_a and isinstance(matrix, jax.Array) and matrix.dtype == dtype
@@ -213,6 +221,7 @@ def lu(
     *,
     sharding: Sharding = None,
     precision: Precision = None,
+    engine: Engine = None,
 ) -> tuple[jax.Array, ...]:
     """(p, l, u) with a = p @ l @ u for an m x n matrix, or with `permute_l` (p @ l, u).
 
@@ -220,7 +229,7 @@ def lu(
     `lu_factor` is cheaper.
     """
     matrix = as_matrix(a, "a")
-    site = _sites.find_site(matrix, sharding, precision)
+    site = _sites.find_site(matrix, sharding, precision, engine=engine)
     site = _sites.for_factoring(site, *_sites.whole_shape(matrix, site.grid))
     operand, results = (
         (matrix, _sites.matrix_form(site, matrix)),
