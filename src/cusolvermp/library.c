@@ -143,7 +143,6 @@ bool mla_mp_reserve(mla_mp_session *s, int status, const char *what) {
 int mla_mp_end(mla_mp_session *s, int status, const char *what) {
   mla_device *device = s->all->device;
   int info = 0;
-  check(s, status, what);
   /* After a timeout the GPU may still be at work, and freeing would wait for it. */
   if (mla_transfer(device, &info, s->info, sizeof info)) {
     if (s->on_device)
@@ -155,6 +154,7 @@ int mla_mp_end(mla_mp_session *s, int status, const char *what) {
       mla_mp.forget(s->descriptors[i]);
   }
   pthread_mutex_unlock(&in_use);
-  check(s, info < 0 ? info : 0, what);
+  /* A bad pivot is no error, though potrf reports it as one. */
+  check(s, info > 0 ? 0 : status ? status : info, what);
   return info;
 }

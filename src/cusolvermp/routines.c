@@ -235,11 +235,24 @@ static void qr(const mla_sharded_call *call, mla_workspace workspace) {
   task t = start(call, workspace);
   const mla_matrix a = bring_in(&t, 0, MLA_M, MLA_N);
   void *tau = take_tau(&t, a, NULL);
+  /* The library can turn NaN into finite numbers. */
+  struct {
+    mla_verdict verdict;
+    double log_determinant;
+    int32_t info;
+  } *notes = mla_take(&t.workspace, MLA_DEVICE_MEMORY, 1, sizeof *notes);
+  if (is_running(&t)) {
+    mla_reset_verdict(t.device, &notes->verdict);
+    mla_check_finite(t.device, a.local, 0, 0, &notes->verdict);
+    mla_reduce(&call->comms->all, (mla_reduction){&notes->verdict.failure, 1, .maximum = true});
+  }
   (void)CALL_WITH(geqrf, (t.session.handle, a.rows->size, a.cols->size, MATRIX(0), SIZES),
                   (t.session.handle, a.rows->size, a.cols->size, MATRIX(0), tau, SCRATCH));
   take_out(&t, 0, 0);
   if (!is_running(&t))
     return;
+  mla_conclude(t.device, &notes->verdict, mla_as_blocked(call, 0).local, &notes->info,
+               &notes->log_determinant);
   mla_zero(t.device, mla_whole_block(call, 1), MLA_ALL);
   collect(&t, a, tau, column_of(call->operands[1], a, reflector_count(&t)));
 }

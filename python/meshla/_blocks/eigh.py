@@ -48,9 +48,6 @@ def _leaves_eigh_to_jax(team: Team, n: int, vectors: int) -> bool:
 
 def _in_c(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
     n, whole = a.rows, subset.cols in (a.cols, NOTHING)
-    if a.team.cusolvermp and not whole:
-        values, data = _in_c(a, source, Subset(0, a.cols))
-        return values, products.adjoint(select_rows(products.adjoint(a.like(data)), subset)).data
     band, depth = _eigh_tiles(a.team, n.size)
     fresh = [((n.size,), jnp.finfo(a.dtype).dtype), a.result(n, subset.cols)]
     same_memory, values, *vectors = run(
@@ -67,13 +64,19 @@ def _in_c(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Arra
     return values, same_memory if whole else vectors[0]
 
 
-def select_rows(vh: Block, subset: Subset) -> Block:
-    """Of all vectors, which here are rows, those of the subset."""
-    n = vh.rows.size
-    order = (jnp.arange(n, dtype=jnp.int32) + subset.first) % n
-    return products.resize(
-        products.permute(vh, order) if subset.first else vh, subset.cols, vh.cols
-    )
+def select_rows(vh: Block, order: jax.Array, subset: Subset) -> Block:
+    """Of all vectors, which here are rows and are put in this order, those of the subset."""
+    moved = products.permute(vh, jnp.roll(order.astype(jnp.int32), -subset.first))
+    return products.resize(moved, subset.cols, vh.cols)
+
+
+def _in_cusolvermp(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
+    """It makes all vectors or none, and may leave close eigenvalues out of order."""
+    values, data = _in_c(a, source, Subset(0, a.cols) if subset.cols.size else subset)
+    if subset.cols.size:
+        vh = select_rows(products.transpose(a.like(data)), jnp.argsort(values), subset)
+        data = products.transpose(vh).data
+    return jnp.sort(values), data
 
 
 def _in_jax(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
@@ -90,6 +93,7 @@ def _solve(a: Block, *, source: Source, subset: Subset) -> Block:
         a = entries.triangle(a, source == Source.UPPER)
     unit = norms.unit(a)
     solver = _in_jax if _leaves_eigh_to_jax(a.team, a.rows.size, subset.cols.size) else _in_c
+    solver = _in_cusolvermp if a.team.cusolvermp else solver
     values, vectors = solver(norms.scaled(a, unit), source, subset)
     kept = spoil(a.like(vectors), jnp.isnan(unit)).data if subset.cols.size else vectors[:, :0]
     return Block(kept, a.rows, subset.cols, a.team, (values * unit,))

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from meshla import _tiles
-from meshla._blocks import cholesky, eigh, entries, norms, products, qr
+from meshla._blocks import cholesky, eigh, entries, lu, norms, products, qr
 from meshla._blocks.block import Block, spoil
 from meshla._blocks.operation import Operation, usual_promotion
 from meshla._blocks.products import adjoint, product, resize
@@ -77,17 +77,15 @@ def _start(a: Block) -> _State:
     n, eps = a.rows.size, float(jnp.finfo(a.dtype).eps)
     size = norms.frobenius(a)
     a = entries.add_diagonal(a, (size == 0).astype(a.dtype))
-    g = products.gram(a, adjoint=False)
-    sums = entries.column_sums(g.like(jnp.abs(g.data)))
-    largest, by_discs = sums.max(), (2 * entries.diagonal(g).real - sums).min()
-    f = cholesky.factor(g, source=Source.FULL)
-    by_inverse = 1 / (4 * norms.estimate(lambda y, _: cholesky.solve(y, f), a))
-    square = jnp.fmax(by_discs, by_inverse) / largest
-    known = square > 4 * eps
+    f = lu.factor(a)
+    # Both estimates are a little short. A wrong bound costs steps, and not accuracy.
+    largest = 1.2 * norms.estimate(lambda y, flag: product(a, y, flag), a)
+    ratio = 1 / (1.5 * largest * norms.estimate(lambda y, flag: lu.solve(y, f, adjoint=flag), a))
+    known = ratio > eps
     # No step would move a singular value of 0. Noise in the last digit leaves none that is much
     # smaller than eps / n^1.5.
-    x = (a + entries.noise(a, 1) * jnp.where(known, 0, 2 * eps * size / n)) * lax.rsqrt(largest)
-    bound = eigh.typed_as(jnp.where(known, jnp.sqrt(square), eps**2.3), x.data)
+    x = (a + entries.noise(a, 1) * jnp.where(known, 0, 2 * eps * size / n)) * (1 / largest)
+    bound = eigh.typed_as(jnp.where(known, ratio, eps**2.3), x.data)
     return _State(x, bound, jnp.ones_like(bound), 0)
 
 

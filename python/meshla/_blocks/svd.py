@@ -35,10 +35,9 @@ def _by_cusolvermp(a: Block, *, vectors: bool) -> Block:
 def _of_square(a: Block, subset: Subset) -> Triplets:
     if a.team.cusolvermp:
         u = _by_cusolvermp(a, vectors=True)
-        s, vh, u = subset.of(u.extras[0]), a.like(u.extras[1]), a.like(u.data)
-        if subset.cols == a.cols:
-            return u, s, vh
-        return adjoint(eigh.select_rows(adjoint(u), subset)), s, eigh.select_rows(vh, subset)
+        order, vh = jnp.argsort(-u.extras[0]), a.like(u.extras[1])
+        uh, vh = (eigh.select_rows(x, order, subset) for x in (adjoint(a.like(u.data)), vh))
+        return adjoint(uh), subset.of(u.extras[0][order]), vh
     w = polar.iterate(a)
     eigenvalues, v = eigh.decompose(-product(w, a, True), Source.AVERAGE, subset)
     # In this order V is gone before U is made, and can use U's memory.
@@ -64,7 +63,7 @@ def values(a: Block, subset: Subset) -> jax.Array:
     unit = norms.unit(a)
     r = polar.squared(norms.scaled(a, unit))[0]
     if a.team.cusolvermp:
-        return subset.of(_by_cusolvermp(r, vectors=False).extras[0]) * unit
+        return subset.of(-jnp.sort(-_by_cusolvermp(r, vectors=False).extras[0])) * unit
     negative = -product(polar.iterate(r), r, True)
     return _from_eigenvalues(eigh.values(negative, Source.AVERAGE, subset)) * unit
 
