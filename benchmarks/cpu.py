@@ -1,8 +1,8 @@
 """meshla beside ScaLAPACK on two CPU ranks: python benchmarks/cpu.py [job ...]
 
 Needs Open MPI and ScaLAPACK (Debian: libscalapack-openmpi-dev and libopenblas-dev). Like ScaLAPACK,
-meshla works in place, and building the matrix is not timed. Each figure is the best of three runs,
-and ScaLAPACK is timed anew before each of meshla's, since a shared machine's speed drifts.
+meshla works in place, and building the matrix is not timed. A factorization's figure is the best of
+three runs. ScaLAPACK is timed anew before each of meshla's, since a shared machine's speed drifts.
 """
 
 from __future__ import annotations
@@ -31,7 +31,6 @@ jax.config.update("jax_platforms", "cpu")
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--mca", "btl", "self,vader"]
 MPIRUN += ["--mca", "oob_tcp_if_include", "lo", "-n", "2"]
 SPECS = {"2 x 1": P("x", None), "1 x 2": P(None, "x")}
-RUNS = 3
 
 
 class Job(NamedTuple):
@@ -41,6 +40,7 @@ class Job(NamedTuple):
     # ScaLAPACK's settings to choose from.
     routines: tuple[str, ...]
     blocks: tuple[int, ...]
+    runs: int = 3
 
 
 JOBS = {
@@ -70,10 +70,11 @@ JOBS = {
         4096,
         KINDS[:2],
         ("pdsyevd L",),
-        (32, 64, 128),
+        (32, 64),
+        1,
     ),
-    "eigvalsh": Job(lambda a, b: linalg.eigvalsh(a), 4096, KINDS[:1], ("pdsyev L",), (16, 32, 64)),
-    "svd": Job(lambda a, b: linalg.svd(a), 2048, ("general",), ("pdgesvd",), (32, 64)),
+    "eigvalsh": Job(lambda a, b: linalg.eigvalsh(a), 4096, KINDS[:1], ("pdsyev L",), (16, 32), 1),
+    "svd": Job(lambda a, b: linalg.svd(a), 2048, ("general",), ("pdgesvd",), (32, 64), 1),
 }
 
 
@@ -95,7 +96,7 @@ def time_meshla(name: str, kind: str, grid: str) -> None:
     job, sharding = JOBS[name], NamedSharding(Mesh(np.array(jax.devices()), ("x",)), SPECS[grid])
     make = jax.jit(lambda: build(kind, job.n, "float64"), out_shardings=sharding)
     b, times = np.ones(job.n), []
-    for _ in range(1 + RUNS):  # The first run compiles.
+    for _ in range(1 + job.runs):  # The first run compiles.
         result = None  # Freeing the last run's matrix is no part of this one.
         a = make().block_until_ready()
         start = time.perf_counter()
@@ -125,7 +126,7 @@ def compare(name: str, program: Path) -> None:
         routine, block, rows = best
         setting = f"{routine}, {rows} x {2 // rows}, block {block}"
         for (way, launcher), grid in itertools.product([("threads", []), ("MPI", MPIRUN)], SPECS):
-            theirs = scalapack(best, RUNS)
+            theirs = scalapack(best, job.runs)
             mine, error = figures(*launcher, sys.executable, __file__, "--time", name, kind, grid)
             times = f"{theirs:.2f}", f"{mine:.2f}", f"{theirs / mine:.2f}"
             row(kind, setting, f"{way}, {grid}", *times, f"{error:.1e}")

@@ -1,7 +1,7 @@
-"""Peak memory of whole jobs on four CPU devices: python benchmarks/memory.py
+"""Peak memory of whole jobs on four CPU devices: python benchmarks/memory.py [job ...]
 
-Each figure is the growth of a fresh process's peak resident size, in units of the whole matrix,
-and so in shards a device.
+Each figure is the growth of a fresh process's peak resident size, plus its arguments, in units of
+the whole matrix, and so in shards a device.
 """
 
 from __future__ import annotations
@@ -51,13 +51,13 @@ def decomposition(
     """The matrix is an argument, and is kept."""
     make = jax.jit(lambda: build("random", n, "float32"), out_shardings=grid)
     ours = functools.partial(getattr(linalg, name), sharding=grid)
-    return getattr(jax.numpy.linalg, name) if stock else ours, (make,)
+    return getattr(jax.numpy.linalg, name) if stock else ours, (make().block_until_ready(),)
 
 
 JOBS = {
     "build and solve": (solve, 16384),
     "likelihood's gradient": (gradient, 8192),
-    "eigh": (functools.partial(decomposition, "eigh"), 8192),
+    "eigh": (functools.partial(decomposition, "eigh"), 6144),
     "svd": (functools.partial(decomposition, "svd"), 6144),
 }
 
@@ -68,22 +68,24 @@ def peak(name: str, solver: str, grid: str) -> float:
     job, operands = make(n, solver == "stock", sharding)
     compiled = jax.jit(job).lower(*operands).compile()
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    assert np.isfinite(compiled(*operands)).all()
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / (4 * n * n)
+    results = jax.block_until_ready(compiled(*operands))
+    growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(results))
+    return (growth + sum(x.nbytes for x in operands)) / (4 * n * n)
 
 
-def main() -> None:
+def main(names: list[str]) -> None:
     header("job", "n", "grid", "stock JAX, shards", "meshla, shards")
-    for name, grid in itertools.product(JOBS, GRIDS):
+    for name, grid in itertools.product(names or JOBS, GRIDS):
         commands = (
-            [sys.executable, __file__, name, solver, grid] for solver in ("stock", "meshla")
+            [sys.executable, __file__, "--peak", name, solver, grid] for solver in ("stock", "meshla")
         )
         peaks = (subprocess.check_output(command, text=True).strip() for command in commands)
         row(name, JOBS[name][1], grid, *peaks)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 4:
-        print(f"{peak(*sys.argv[1:]):.2f}")
+    if sys.argv[1:2] == ["--peak"]:
+        print(f"{peak(*sys.argv[2:]):.2f}")
     else:
-        main()
+        main(sys.argv[1:])

@@ -81,7 +81,7 @@ def _start(a: Block) -> _State:
     # Both estimates are a little short. A wrong bound costs steps, and not accuracy.
     largest = 1.2 * norms.estimate(lambda y, flag: product(a, y, flag), a)
     ratio = 1 / (1.5 * largest * norms.estimate(lambda y, flag: lu.solve(y, f, adjoint=flag), a))
-    known = ratio > eps
+    known = ratio > 16 * eps
     # No step would move a singular value of 0. Noise in the last digit leaves none that is much
     # smaller than eps / n^1.5.
     x = (a + entries.noise(a, 1) * jnp.where(known, 0, 2 * eps * size / n)) * (1 / largest)
