@@ -58,7 +58,7 @@ JOBS = {
     "build and solve": (solve, 16384),
     "likelihood's gradient": (gradient, 8192),
     "eigh": (functools.partial(decomposition, "eigh"), 6144),
-    "svd": (functools.partial(decomposition, "svd"), 6144),
+    "svd": (functools.partial(decomposition, "svd"), 4096),
 }
 
 
