@@ -70,7 +70,13 @@ JOBS = {
         (1024, 2048, 4096),
     ),
     "lu": Job(
-        (32768, 32768), "general", True, linalg.solve, jnp.linalg.solve, "lu_solve", (512, 1024, 2048)
+        (32768, 32768),
+        "general",
+        True,
+        linalg.solve,
+        jnp.linalg.solve,
+        "lu_solve",
+        (512, 1024, 2048),
     ),
     "qr": Job((16384, 16384), "general", False, linalg.qr, jnp.linalg.qr, "qr", (256, 512, 1024)),
     "lstsq": Job(
@@ -82,7 +88,9 @@ JOBS = {
         "least_squares",
         (256, 512, 1024),
     ),
-    "eigh": Job((16384, 16384), "random", False, linalg.eigh, jnp.linalg.eigh, "syevd", (256, 1024)),
+    "eigh": Job(
+        (16384, 16384), "random", False, linalg.eigh, jnp.linalg.eigh, "syevd", (256, 1024)
+    ),
     "svd": Job((4096, 4096), "general", False, linalg.svd, jnp.linalg.svd, "gesvd", (256, 1024)),
     "polar": Job((8192, 8192), "general", False, linalg.polar, stock_polar, "polar", (512, 2048)),
 }

@@ -78,7 +78,8 @@ def main(names: list[str]) -> None:
     header("job", "n", "grid", "stock JAX, shards", "meshla, shards")
     for name, grid in itertools.product(names or JOBS, GRIDS):
         commands = (
-            [sys.executable, __file__, "--peak", name, solver, grid] for solver in ("stock", "meshla")
+            [sys.executable, __file__, "--peak", name, solver, grid]
+            for solver in ("stock", "meshla")
         )
         peaks = (subprocess.check_output(command, text=True).strip() for command in commands)
         row(name, JOBS[name][1], grid, *peaks)

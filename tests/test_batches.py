@@ -30,6 +30,10 @@ def close(found, expected):
         np.testing.assert_allclose(fetch(x), y, atol=1e-12)
 
 
+def rebuilt(values, vectors):
+    return vectors * values[..., None, :] @ vectors.mT
+
+
 ROUTINES = {
     "solve": (lambda a, b, **on: linalg.solve(a, b, **on), np.linalg.solve),
     "pos": (lambda a, b, **on: linalg.solve(a, b, assume_a="pos", **on), np.linalg.solve),
@@ -38,6 +42,8 @@ ROUTINES = {
     "inv": (lambda a, b, **on: linalg.inv(a, **on), lambda a, b: np.linalg.inv(a)),
     "qr": (lambda a, b, **on: linalg.qr(a, **on), lambda a, b: np.linalg.qr(a)),
     "lstsq": (lambda a, b, **on: linalg.lstsq(a, b, **on)[0], np.linalg.solve),
+    "eigh": (lambda a, b, **on: rebuilt(*linalg.eigh(a, **on)), lambda a, b: a),
+    "svd": (lambda a, b, **on: rebuilt(*linalg.svd(a, **on)[1::-1]), lambda a, b: a),
     "matmul": (lambda a, b, **on: linalg.matmul(a, b, **on), np.matmul),
 }
 

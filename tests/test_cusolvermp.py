@@ -54,7 +54,9 @@ def test_the_table(tmp_path_factory):
     except ImportError as error:
         pytest.skip(str(error))
     files = [f"tests/test_{name}.py" for name in ("table", "lu", "qr", "eigh", "svd")]
-    tables = [f"{file}::test_lapack_{'kinds' if i < 3 else 'spectra'}" for i, file in enumerate(files)]
+    tables = [
+        f"{file}::test_lapack_{'kinds' if i < 3 else 'spectra'}" for i, file in enumerate(files)
+    ]
 
     def settings():
         return {"TEST_ENGINE": "cusolvermp", "TMPDIR": str(tmp_path_factory.mktemp("job"))}

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from meshla import _compat
 from meshla._calls import Arrays, Result
 from meshla._problem import Dimension, Team
 
@@ -59,6 +60,11 @@ class Block:
         """The type of this device's block of another matrix."""
         p, q = self.team.grid.shape
         return (rows.as_rows // p, cols.as_cols // q), self.dtype
+
+
+def typed_as(x: jax.Array, other: jax.Array) -> jax.Array:
+    """For control flow inside shard_map, where values must vary along the same axes."""
+    return _compat.vary(x, _compat.varying_axes(other))
 
 
 def spoil(x: Block, failed: jax.Array) -> Block:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from meshla import _compat
 from meshla._blocks import entries, norms, products
 from meshla._blocks.block import Block, spoil
-from meshla._blocks.operation import Operation, usual_promotion
+from meshla._blocks.operation import Decomposition
 from meshla._blocks.products import product
 from meshla._problem import NOTHING, Dimension, Routine, Source, Team, run
 
@@ -86,37 +84,31 @@ def _in_jax(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Ar
     return values, vectors[:, subset.first : subset.first + subset.cols.size]
 
 
-@Operation
-def _solve(a: Block, *, source: Source, subset: Subset) -> Block:
-    """The vectors, if any, with all values as their extra."""
+def _solve(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, Block]:
+    """All values, and the subset's vectors."""
     if source != Source.AVERAGE:
         a = entries.triangle(a, source == Source.UPPER)
     unit = norms.unit(a)
     solver = _in_jax if _leaves_eigh_to_jax(a.team, a.rows.size, subset.cols.size) else _in_c
     solver = _in_cusolvermp if a.team.cusolvermp else solver
     values, vectors = solver(norms.scaled(a, unit), source, subset)
-    kept = spoil(a.like(vectors), jnp.isnan(unit)).data if subset.cols.size else vectors[:, :0]
-    return Block(kept, a.rows, subset.cols, a.team, (values * unit,))
+    return values * unit, spoil(Block(vectors, a.rows, subset.cols, a.team), jnp.isnan(unit))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def decompose(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, Block]:
-    solution = _solve(a, source=source, subset=subset)
-    return subset.of(solution.extras[0]), solution.like(solution.data)
+@Decomposition
+def decompose(a: Block, *, source: Source, subset: Subset) -> tuple[jax.Array, Block]:
+    all_values, vectors = _solve(a, source, subset)
+    return subset.of(all_values), vectors
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def values(a: Block, source: Source, subset: Subset) -> jax.Array:
-    return subset.of(_solve(a, source=source, subset=Subset(0, NOTHING)).extras[0])
+@Decomposition
+def values(a: Block, *, source: Source, subset: Subset) -> jax.Array:
+    return subset.of(_solve(a, source, Subset(0, NOTHING))[0])
 
 
 def inner_products(u: Block, v: Block) -> jax.Array:
     """Of each column of u with the same one of v."""
     return entries.column_sums(u.like(u.data.conj() * v.data))
-
-
-def typed_as(tangent: jax.Array, value: jax.Array) -> jax.Array:
-    return _compat.vary(tangent, _compat.varying_axes(value))
 
 
 def over_gaps(p: Block, all_values: jax.Array, subset: Subset, sign: int = -1) -> Block:
@@ -129,21 +121,17 @@ def over_gaps(p: Block, all_values: jax.Array, subset: Subset, sign: int = -1) -
     return p * jnp.where(apart, 1 / gaps, 0)
 
 
-@decompose.defjvp
-@usual_promotion()
-def _(
-    source: Source, subset: Subset, primals: tuple[Block], tangents: tuple[Block]
-) -> tuple[tuple[jax.Array, Block], tuple[jax.Array, Block]]:
-    (a,), (da,) = primals, tangents
-    w, v = decompose(a, source, subset)
-    all_w, all_v = (w, v) if v.cols == a.cols else decompose(a, source, Subset(0, a.cols))
+@decompose.tangent
+def _(a: Block, da: Block, *, source: Source, subset: Subset) -> Any:
+    all_w, all_v = w, v = decompose(a, source=source, subset=subset)
+    if v.cols != a.cols:
+        all_w, all_v = decompose(a, source=source, subset=Subset(0, a.cols))
     da_v = product(products.mirrored(da, source), v)
     dv = product(all_v, over_gaps(product(all_v, da_v, True), all_w, subset))
-    return (w, v), (typed_as(inner_products(v, da_v).real, w), dv)
+    return (w, v), (inner_products(v, da_v).real, dv)
 
 
-@values.defjvp
-def _(
-    source: Source, subset: Subset, primals: tuple[Block], tangents: tuple[Block]
-) -> tuple[jax.Array, jax.Array]:
-    return jax.jvp(lambda a: decompose(a, source, subset)[0], primals, tangents)
+@values.tangent
+def _(a: Block, da: Block, *, source: Source, subset: Subset) -> Any:
+    w, v = decompose(a, source=source, subset=subset)
+    return w, inner_products(v, product(products.mirrored(da, source), v)).real

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from meshla._blocks import eigh, entries, norms, products, qr, svd
-from meshla._blocks.block import Block
+from meshla._blocks.block import Block, typed_as
 from meshla._blocks.operation import Operation, column_operation
 from meshla._blocks.products import product, resize, solve_triangular
 from meshla._problem import NOTHING
@@ -32,13 +32,13 @@ def _invert(f: Block, rcond: Block) -> Block:
     r, n = qr.form_r(f), f.cols.size
 
     def typed(*arrays: jax.Array) -> list[jax.Array]:
-        return [eigh.typed_as(x, r.data) for x in arrays]
+        return [typed_as(x, r.data) for x in arrays]
 
     def regular() -> list[jax.Array]:
         return typed(r.data, r.data, jnp.ones(n, jnp.finfo(r.dtype).dtype))
 
     def singular() -> list[jax.Array]:
-        u, s, vh = svd.decompose(r, eigh.Subset(0, r.cols), False)
+        u, s, vh = svd.decompose(r, subset=eigh.Subset(0, r.cols))
         return typed(products.adjoint(vh).data, u.data, svd.reciprocal(s, rcond.data * s[0]))
 
     deficient = _may_be_deficient(r, rcond.data) if n else jnp.zeros((), bool)

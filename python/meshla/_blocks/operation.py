@@ -76,6 +76,19 @@ class Operation:
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
+class Decomposition(Operation):
+    """A function of one block with several results, any of which may be a plain array.
+
+    Its tangent rule(a, da) returns the results too, since it may need more of them than were asked
+    for."""
+
+    def __init__(self, compute: Callable[..., Any]) -> None:
+        super().__init__(compute)
+
+    def __call__(self, *operands: Block, **options: Any) -> Any:
+        return super().__call__(*operands, **options)
+
+
 def column_operation(compute: Callable[..., Block]) -> Operation:
     """An operation on each column of its first operand, so that a batch of those is one call."""
     operation = Operation(compute)
@@ -106,8 +119,17 @@ def _zero_tangent(x: jax.Array) -> ad.Zero:
     return ad.Zero(jax.typeof(x).to_tangent_aval())
 
 
+def _decomposition_jvp(a: Any, da: Any, call: _Call) -> Any:
+    assert call.operation.tangent_rule
+    operands = (call.tree.unflatten([x])[0] for x in (a, ad.instantiate_zeros(da)))
+    results, changes = map(jax.tree.leaves, call.operation.tangent_rule(*operands, **call.options))
+    return results, list(map(_compat.vary, changes, map(_compat.varying_axes, results)))
+
+
 @usual_promotion()
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: _Call) -> Any:
+    if isinstance(call.operation, Decomposition):
+        return _decomposition_jvp(primals[0], tangents[0], call)
     operation, operands, result = call.operation, call.tree.unflatten(primals), call(primals)
     changes = [
         None if isinstance(d.data, ad.Zero) else d.like(d.data)

@@ -15,8 +15,8 @@ from jax import lax
 
 from meshla import _tiles
 from meshla._blocks import cholesky, eigh, entries, lu, norms, products, qr
-from meshla._blocks.block import Block, spoil
-from meshla._blocks.operation import Operation, usual_promotion
+from meshla._blocks.block import Block, spoil, typed_as
+from meshla._blocks.operation import Decomposition
 from meshla._blocks.products import adjoint, product, resize
 from meshla._problem import Routine, Source, run
 
@@ -45,7 +45,7 @@ def _advance(state: _State, x: Block, change: jax.Array) -> _State:
     bound = state.bound
     a, b, c = _weights(bound)
     bound = jnp.minimum(bound * (a + b * bound**2) / (1 + c * bound**2), 1)
-    return _State(x, bound, eigh.typed_as(change, bound), state.count + 1)
+    return _State(x, bound, typed_as(change, bound), state.count + 1)
 
 
 def _cholesky_step(state: _State) -> _State:
@@ -85,11 +85,10 @@ def _start(a: Block) -> _State:
     # No step would move a singular value of 0. Noise in the last digit leaves none that is much
     # smaller than eps / n^1.5.
     x = (a + entries.noise(a, 1) * jnp.where(known, 0, 2 * eps * size / n)) * (1 / largest)
-    bound = eigh.typed_as(jnp.where(known, ratio, eps**2.3), x.data)
+    bound = typed_as(jnp.where(known, ratio, eps**2.3), x.data)
     return _State(x, bound, jnp.ones_like(bound), 0)
 
 
-@Operation
 def iterate(a: Block) -> Block:
     """For a square matrix whose largest entry is about 1. It has no derivative."""
     eps = float(jnp.finfo(a.dtype).eps)
@@ -113,7 +112,7 @@ def squared(a: Block) -> tuple[Block, Block | None]:
     return resize(qr.form_r(f) if f else a, n, n), f
 
 
-@jax.custom_jvp
+@Decomposition
 def _tall_unitary(a: Block) -> Block:
     unit = norms.unit(a)
     r, f = squared(norms.scaled(a, unit))
@@ -126,13 +125,13 @@ def unitary(a: Block) -> Block:
     return adjoint(_tall_unitary(adjoint(a))) if a.rows.size < a.cols.size else _tall_unitary(a)
 
 
-@_tall_unitary.defjvp
-@usual_promotion()
-def _(primals: tuple[Block], tangents: tuple[Block]) -> tuple[Block, Block]:
-    (a,), (da,) = primals, tangents
+@_tall_unitary.tangent
+def _(a: Block, da: Block) -> tuple[Block, Block]:
     u, n = _tall_unitary(a), a.team.square(a.cols.size)
     everything = eigh.Subset(0, n)
-    s, v = eigh.decompose(resize(product(u, a, True), n, n), Source.AVERAGE, everything)
+    s, v = eigh.decompose(
+        resize(product(u, a, True), n, n), source=Source.AVERAGE, subset=everything
+    )
     v = resize(v, a.cols, n)
     left, da_v = product(u, v), product(da, v)
     p = product(left, da_v, True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,9 @@ from meshla import _tiles
 from meshla._blocks import eigh, entries, norms, polar, qr
 from meshla._blocks.block import Block, spoil
 from meshla._blocks.eigh import Subset
-from meshla._blocks.operation import Operation, usual_promotion
+from meshla._blocks.operation import Decomposition
 from meshla._blocks.products import adjoint, product, resize
+from meshla._calls import Arrays
 from meshla._problem import Routine, Source, run
 
 Triplets = tuple[Block, jax.Array, Block]
@@ -23,30 +24,30 @@ def _from_eigenvalues(values: jax.Array) -> jax.Array:
     return jnp.where(values < 0, -values, 0)
 
 
-@Operation
-def _by_cusolvermp(a: Block, *, vectors: bool) -> Block:
-    """U, with the values and any V^H as its extras."""
+def _by_cusolvermp(a: Block, vectors: bool) -> Arrays:
+    """U, the values in no sure order, and any V^H."""
     fresh = [((a.rows.size,), jnp.finfo(a.dtype).dtype), a.result(a.rows, a.cols)][: 1 + vectors]
     routine, tile = Routine.SVD if vectors else Routine.SINGULAR_VALUES, _tiles.general(a.team, 0)
-    u, *extras = run(routine, a.team, [a.rows], tile, (a.data,), (), fresh)
-    return Block(u, a.rows, a.cols, a.team, tuple(extras))
+    return run(routine, a.team, [a.rows], tile, (a.data,), (), fresh)
 
 
 def _of_square(a: Block, subset: Subset) -> Triplets:
     if a.team.cusolvermp:
-        u = _by_cusolvermp(a, vectors=True)
-        order, vh = jnp.argsort(-u.extras[0]), a.like(u.extras[1])
-        uh, vh = (eigh.select_rows(x, order, subset) for x in (adjoint(a.like(u.data)), vh))
-        return adjoint(uh), subset.of(u.extras[0][order]), vh
+        left, s, right = _by_cusolvermp(a, True)
+        order = jnp.argsort(-s)
+        uh, vh = (
+            eigh.select_rows(x, order, subset) for x in (adjoint(a.like(left)), a.like(right))
+        )
+        return adjoint(uh), subset.of(s[order]), vh
     w = polar.iterate(a)
-    eigenvalues, v = eigh.decompose(-product(w, a, True), Source.AVERAGE, subset)
+    eigenvalues, v = eigh.decompose(-product(w, a, True), source=Source.AVERAGE, subset=subset)
     # In this order V is gone before U is made, and can use U's memory.
     vh = adjoint(v)
     return product(w, vh, adjoint_b=True), _from_eigenvalues(eigenvalues), vh
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def decompose(a: Block, subset: Subset, complete: bool) -> Triplets:
+@Decomposition
+def decompose(a: Block, *, subset: Subset, complete: bool = False) -> Triplets:
     """(U, s, V^H). A complete U is square."""
     unit = norms.unit(a)
     r, f = polar.squared(norms.scaled(a, unit))
@@ -58,14 +59,14 @@ def decompose(a: Block, subset: Subset, complete: bool) -> Triplets:
     return spoil(u, jnp.isnan(unit)), s * unit, spoil(vh, jnp.isnan(unit))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def values(a: Block, subset: Subset) -> jax.Array:
+@Decomposition
+def values(a: Block, *, subset: Subset) -> jax.Array:
     unit = norms.unit(a)
     r = polar.squared(norms.scaled(a, unit))[0]
     if a.team.cusolvermp:
-        return subset.of(-jnp.sort(-_by_cusolvermp(r, vectors=False).extras[0])) * unit
+        return subset.of(-jnp.sort(-_by_cusolvermp(r, False)[1])) * unit
     negative = -product(polar.iterate(r), r, True)
-    return _from_eigenvalues(eigh.values(negative, Source.AVERAGE, subset)) * unit
+    return _from_eigenvalues(eigh.values(negative, source=Source.AVERAGE, subset=subset)) * unit
 
 
 def reciprocal(s: jax.Array, cutoff: jax.Array | float = 0) -> jax.Array:
@@ -74,20 +75,16 @@ def reciprocal(s: jax.Array, cutoff: jax.Array | float = 0) -> jax.Array:
     return jnp.where(dropped, 0, 1 / jnp.where(dropped, 1, s))
 
 
-@decompose.defjvp
-@usual_promotion()
-def _(
-    subset: Subset, complete: bool, primals: tuple[Block], tangents: tuple[Block]
-) -> tuple[Triplets, Triplets]:
-    (a,), (da,) = primals, tangents
+@decompose.tangent
+def _(a: Block, da: Block, *, subset: Subset, complete: bool = False) -> Any:
     tall = a.rows.size > a.cols.size
     if complete and tall:
         raise NotImplementedError(
             "The extra singular vectors of a matrix that is not square have no derivative. Pass "
             "full_matrices=False, or apply jax.lax.stop_gradient to the matrix."
         )
-    u, s, vh = found = decompose(a, subset, complete)
-    all_u, all_s, all_vh = found if u.cols == a.cols else decompose(a, Subset(0, a.cols), False)
+    u, s, vh = found = decompose(a, subset=subset)
+    all_u, all_s, all_vh = found if u.cols == a.cols else decompose(a, subset=Subset(0, a.cols))
     da_v = product(da, vh, adjoint_b=True)
     p, q = product(all_u, da_v, True), product(all_vh, product(da, u, True))
     together = eigh.over_gaps((p + q) * 0.5, all_s, subset)
@@ -98,9 +95,10 @@ def _(
         du += entries.scale_columns(u, 1j * diagonal.imag * reciprocal(s))
     if tall:
         du += entries.scale_columns(da_v - product(all_u, p), reciprocal(s))
-    return found, (du, eigh.typed_as(diagonal.real, s), product(together - opposed, all_vh, True))
+    return found, (du, diagonal.real, product(together - opposed, all_vh, True))
 
 
-@values.defjvp
-def _(subset: Subset, primals: tuple[Block], tangents: tuple[Block]) -> tuple[jax.Array, jax.Array]:
-    return jax.jvp(lambda a: decompose(a, subset, False)[1], primals, tangents)
+@values.tangent
+def _(a: Block, da: Block, *, subset: Subset) -> Any:
+    u, s, vh = decompose(a, subset=subset)
+    return s, eigh.inner_products(u, product(da, vh, adjoint_b=True)).real

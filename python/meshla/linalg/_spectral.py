@@ -60,8 +60,8 @@ def _eigenproblem(
         half = cholesky.whiten(products.mirrored(a, source), factor)
         a, source = cholesky.whiten(adjoint(half), factor), Source.AVERAGE
     if not vectors:
-        return [_eigh.values(a, source, subset)]
-    w, v = _eigh.decompose(a, source, subset)
+        return [_eigh.values(a, source=source, subset=subset)]
+    w, v = _eigh.decompose(a, source=source, subset=subset)
     return [cholesky.whiten(v, factor, adjoint=True) if factor else v, w]
 
 
@@ -155,13 +155,13 @@ def _plan(
 def _singular_values(a: Block, *, dtype: Any, subset: Subset, hermitian: bool) -> list[jax.Array]:
     a = a.astype(dtype)
     if hermitian:
-        w = _eigh.values(a, Source.AVERAGE, Subset(0, a.cols))
+        w = _eigh.values(a, source=Source.AVERAGE, subset=Subset(0, a.cols))
         return [subset.of(-jnp.sort(-jnp.abs(w)))]
-    return [_svd.values(adjoint(a) if a.rows.size < a.cols.size else a, subset)]
+    return [_svd.values(adjoint(a) if a.rows.size < a.cols.size else a, subset=subset)]
 
 
 def _hermitian_svd(a: Block) -> list[Any]:
-    w, v = _eigh.decompose(a, Source.AVERAGE, Subset(0, a.cols))
+    w, v = _eigh.decompose(a, source=Source.AVERAGE, subset=Subset(0, a.cols))
     order = jnp.argsort(-jnp.abs(w)).astype(jnp.int32)
     w, vh = w[order], products.permute(adjoint(v), order)
     signs = jnp.where(w < 0, -1, 1).astype(w.dtype)
@@ -174,7 +174,7 @@ def _singular_triplets(
     a, wide = a.astype(dtype), a.rows.size < a.cols.size
     if hermitian and subset.cols == a.cols:
         return _hermitian_svd(a)
-    left, s, right = _svd.decompose(adjoint(a) if wide else a, subset, complete)
+    left, s, right = _svd.decompose(adjoint(a) if wide else a, subset=subset, complete=complete)
     return [adjoint(right), s, adjoint(left)] if wide else [left, s, right]
 
 
