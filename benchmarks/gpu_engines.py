@@ -89,7 +89,7 @@ JOBS = {
         (256, 512, 1024),
     ),
     "eigh": Job(
-        (16384, 16384), "random", False, linalg.eigh, jnp.linalg.eigh, "syevd", (256, 1024)
+        (12288, 12288), "random", False, linalg.eigh, jnp.linalg.eigh, "syevd", (256, 1024)
     ),
     "svd": Job((4096, 4096), "general", False, linalg.svd, jnp.linalg.svd, "gesvd", (256, 1024)),
     "polar": Job((8192, 8192), "general", False, linalg.polar, stock_polar, "polar", (512, 2048)),

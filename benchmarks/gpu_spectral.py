@@ -67,16 +67,15 @@ def forced(a: jax.Array) -> Any:
 
 
 def eigh(n: int = 16384) -> None:
-    for dtype in ("float32", "float64"):
+    for dtype in ("float32", "float64", "complex64"):
         compare("eigh", jnp.linalg.eigh, linalg.eigh, "random", n, dtype)
     compare("eigh", jnp.linalg.eigh, linalg.eigh, "squared-exponential", n, "float32")
     compare("eigvalsh", jnp.linalg.eigvalsh, linalg.eigvalsh, "random", n, "float32")
 
 
-def sizes() -> None:
-    for n in (4096, 8192):
-        for dtype in ("float32", "float64", "complex64", "complex128"):
-            compare("eigh, forced", jnp.linalg.eigh, forced, "random", n, dtype)
+def smaller(n: int = 8192) -> None:
+    for dtype in ("float32", "float64", "complex64", "complex128"):
+        compare("eigh, forced", jnp.linalg.eigh, forced, "random", n, dtype)
 
 
 def svd(n: int = 8192) -> None:
@@ -85,7 +84,7 @@ def svd(n: int = 8192) -> None:
     compare("svd", jnp.linalg.svd, linalg.svd, "general", n // 2, "float64")
 
 
-def largest(n: int = 49152) -> None:
+def largest(n: int = 46592) -> None:
     """More than 2^31 entries."""
     seconds, found, size = measure(linalg.eigh, matrix("random", n, "float32"), runs=1)
     row("eigh", n, "random", "float32", "", f"{seconds:.1f}", "", "", found, size)
@@ -95,6 +94,6 @@ if __name__ == "__main__":
     print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}")
     timing = "stock, s", "meshla, s", "ratio"
     header("job", "n", "matrix", "type", *timing, "stock's errors", "meshla's", "its memory")
-    parts = {part.__name__: part for part in (eigh, sizes, svd, largest)}
+    parts = {part.__name__: part for part in (eigh, smaller, svd, largest)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -127,6 +127,21 @@ def test_general_matrices_and_gradients(comm):
     )
 
 
+@on_cpu
+def test_eigenvectors_and_their_gradient(comm):
+    (a, b), grid = system(), comm.grid(2, comm.size // 2)
+
+    def loss(a, module, **options):
+        w, v = module.eigh(a, **options)
+        return (v**4).sum() + w[0]
+
+    found = jax.jit(jax.grad(functools.partial(loss, module=linalg, sharding=grid)))
+    expected = np.asarray(jax.grad(loss)(a, jnp.linalg))
+    np.testing.assert_allclose(
+        found(blocks(comm, 2, a, b)[0]), blocks(comm, 2, expected, b)[0], atol=1e-9
+    )
+
+
 def test_program_order_holds_though_ranks_compile_different_programs(comm):
     """Each rank has other work before each call, and uses another of the results."""
 

@@ -16,6 +16,8 @@ PROGRAMS = ["tests/test_interface.py::test_independent_solves_in_one_program"]
 OTHER_ROUTINES = [
     "tests/test_lu.py::test_lapack_kinds",
     "tests/test_qr.py::test_lapack_kinds",
+    "tests/test_eigh.py::test_lapack_spectra",
+    "tests/test_svd.py::test_lapack_spectra",
     "tests/test_products.py::test_every_grid",
     "tests/test_derivatives.py::test_gaussian_process",
 ]

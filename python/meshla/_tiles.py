@@ -97,3 +97,22 @@ def qr(team: Team, rows: int, cols: int) -> int:
     while tile > smallest and 8 * tile * team.factor_shape[1] > min(rows, cols):
         tile //= 2
     return team.forced_tile or tile
+
+
+def eigh(team: Team, n: int) -> tuple[int, int]:
+    """The band's width, and that of the panels that make the vectors. Every rank holds the whole
+    height of such a panel, which must stay well below a shard."""
+    if team.forced_tile:
+        return team.forced_tile if team.cusolvermp else min(
+            team.forced_tile, 64
+        ), 2 * team.forced_tile
+    depth = 128 if team.on_cpu else 1024
+    while depth > 64 and 16 * depth * math.prod(team.factor_shape) > n:
+        depth //= 2
+    return 64, depth
+
+
+def leaves_eigh_to_jax(team: Team, n: int, vectors: int) -> bool:
+    """On one GPU cuSOLVER is as fast for a small matrix, though it makes every vector."""
+    small = n < (12288 if 2 * vectors > n else 8192)
+    return small and _is_one_gpu(team) and not team.forced_tile

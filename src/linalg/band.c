@@ -10,6 +10,7 @@
 
 #include "dist/lists.h"
 #include "dist/panel.h"
+#include "dist/progress.h"
 #include "linalg/reflector.h"
 
 /* Panels that match all local rows, and all local columns. */
@@ -177,6 +178,7 @@ void mla_reduce_to_band(mla_band_reduction r, mla_workspace workspace) {
   mla_device *device = mla_device_of(a);
   mla_zero(device, r.band, MLA_ALL);
   for (int64_t k = 1; k < a.cols->count; k++) {
+    mla_elimination_step("band reduction", a, 2, k - 1);
     const mla_panel v = views(b.v, a.local, a.cols->tiles[k - 1].size);
     const mla_view t = factor_panel(r, k - 1, v.down, &b), a22 = mla_trailing(a, k);
     mla_join_lanes(device);
@@ -216,7 +218,7 @@ static mla_view share_vectors(mla_band_reduction r, int64_t first, int64_t end,
   return v;
 }
 
-void mla_undo_band(mla_band_reduction r, mla_view x, mla_workspace workspace) {
+void mla_undo_band(mla_band_reduction r, mla_view x, int64_t all_columns, mla_workspace workspace) {
   const mla_layout *rows = r.a.rows;
   const int64_t depth = mla_min(r.depth, x.rows), together = r.depth / rows->widest;
   const mla_list list = mla_take_list(&workspace, r.a.local.rows, sizeof(int32_t));
@@ -234,6 +236,8 @@ void mla_undo_band(mla_band_reduction r, mla_view x, mla_workspace workspace) {
   const int32_t *positions = mla_list_positions(rows, false, list);
   for (int64_t end = rows->count - 1; end > 0; end -= together) {
     const int64_t first = mla_max(end - together, 0);
+    const double n = (double)x.rows, done = 1 - (double)end / (double)(rows->count - 1);
+    mla_step("vectors of the matrix", r.a, n * n * (double)all_columns, done * done);
     const mla_view v = share_vectors(r, first, end, positions, vectors);
     const mla_view x2 = mla_rows(x, x.rows - v.rows, v.rows);
     const mla_view sums = mla_dense(products[0], x.type, v.cols, x.cols, true);

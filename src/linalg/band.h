@@ -29,7 +29,8 @@ static inline mla_view mla_band_matrix(mla_view band) {
 /* Collective. Reads both triangles of A, and leaves Q's reflectors below the diagonal tiles. */
 void mla_reduce_to_band(mla_band_reduction r, mla_workspace workspace);
 
-/* Collective. X = Q X, for a row-major X that has all rows of some columns of this rank's own. */
-void mla_undo_band(mla_band_reduction r, mla_view x, mla_workspace workspace);
+/* Collective. X = Q X, for a row-major X that has all rows of some columns of this rank's own,
+ * among `all_columns`. */
+void mla_undo_band(mla_band_reduction r, mla_view x, int64_t all_columns, mla_workspace workspace);
 
 #endif

@@ -6,7 +6,7 @@
 #include "linalg/bulge.h"
 
 #include "dist/panel.h"
-#include "linalg/band.h"
+#include "dist/progress.h"
 
 enum { LARGEST_BATCH = 2048, CACHED_COLUMNS = 256 };
 
@@ -34,14 +34,20 @@ static mla_view vectors_of(mla_bulge_chase c, int64_t first) {
                    c.band.cols - first, mla_min(c.batch, sweep_count(c) - first), false);
 }
 
-mla_bulge_chase mla_take_bulge_chase(mla_workspace *workspace, const mla_comm *all,
-                                     const mla_device_ops *backend, mla_view band, bool keep) {
+mla_bulge_chase mla_take_bulge_chase(mla_workspace *workspace, mla_band_reduction r, bool keep) {
+  const mla_view band = r.band;
   /* A block of g sweeps has width + g rows, so smaller groups waste less but make more calls. */
-  const int64_t group = mla_ceil_div(band.rows / 2, backend->host_memory ? 2 : 1);
-  const int64_t batch = mla_min(band.cols / (8 * (int64_t)all->size), LARGEST_BATCH);
-  mla_bulge_chase c = {all, band, group, mla_max(batch / group, 1) * group, NULL};
+  const int64_t group = mla_ceil_div(band.rows / 2, r.engine.backend->host_memory ? 2 : 1);
+  const int64_t batch = mla_min(band.cols / (16 * (int64_t)r.all->size), LARGEST_BATCH);
+  mla_bulge_chase c = {r.all, r.a, band, group, mla_max(batch / group, 1) * group, NULL};
   c.kept = mla_take_entries(workspace, band.type, keep ? kept_before(c, sweep_count(c)) : 0);
   return c;
+}
+
+/* The share of the work that lies in the sweeps from this one on. */
+static double share_from(mla_bulge_chase c, int64_t sweep) {
+  const double length = 1 - (double)sweep / (double)sweep_count(c);
+  return length * length;
 }
 
 void mla_chase_bulges(mla_bulge_chase c, mla_view tridiagonal, mla_workspace workspace) {
@@ -50,8 +56,10 @@ void mla_chase_bulges(mla_bulge_chase c, mla_view tridiagonal, mla_workspace wor
     return;
 
   const int me = c.all->rank;
+  const double n = (double)c.band.cols;
   int holder = 0;
   for (int64_t first = 0; first < sweep_count(c); first += c.batch) {
+    mla_step("bulge chasing", c.a, 1.5 * n * n * (double)c.band.rows, 1 - share_from(c, first));
     const int owner = owner_of(c, first);
     mla_message band = mla_parcel(c.band, me == holder ? owner : holder, me == holder);
     mla_exchange(c.all, &band, owner != holder && (me == owner || me == holder));
@@ -77,7 +85,7 @@ static void apply_blocks(mla_device *device, mla_view u, mla_view v, int64_t wid
   }
 }
 
-void mla_undo_chase(mla_bulge_chase c, mla_view x, mla_workspace workspace) {
+void mla_undo_chase(mla_bulge_chase c, mla_view x, int64_t all_columns, mla_workspace workspace) {
   const int64_t n = x.rows, width = c.band.rows / 2;
   const int64_t most = mla_ceil_div(n, width) * (width + c.group) * c.group;
   void *shared = mla_take_message_buffer(&workspace, c.all, x.type, n, c.group);
@@ -92,6 +100,8 @@ void mla_undo_chase(mla_bulge_chase c, mla_view x, mla_workspace workspace) {
   for (int64_t s = (mla_ceil_div(sweep_count(c), c.group) - 1) * c.group; s >= 0; s -= c.group) {
     const int64_t offset = s % c.batch, rows = n - s - 1;
     const int64_t count = mla_min(c.group, sweep_count(c) - s);
+    mla_step("vectors of the band", c.a, (double)(n * n) * (double)all_columns,
+             share_from(c, s + count));
     const mla_view mine = mla_block(vectors_of(c, s - offset), offset + 1, offset, rows, count);
     const mla_view vectors = mla_broadcast_view(c.all, owner_of(c, s), mine, shared);
     const mla_view u =

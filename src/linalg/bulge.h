@@ -2,25 +2,25 @@
 #ifndef MLA_LINALG_BULGE_H
 #define MLA_LINALG_BULGE_H
 
-#include "base/workspace.h"
-#include "comm/comm.h"
+#include "linalg/band.h"
 
 typedef struct mla_bulge_chase {
   const mla_comm *all;
+  mla_matrix a;  /* which B came from */
   mla_view band; /* as in mla_band_reduction */
   /* Sweeps are applied in groups, and run and kept in batches of whole groups. */
   int64_t group, batch;
   char *kept; /* this rank's batches of reflectors, or NULL */
 } mla_bulge_chase;
 
-mla_bulge_chase mla_take_bulge_chase(mla_workspace *workspace, const mla_comm *all,
-                                     const mla_device_ops *backend, mla_view band, bool keep);
+mla_bulge_chase mla_take_bulge_chase(mla_workspace *workspace, mla_band_reduction r, bool keep);
 
 /* Collective. Gives every rank T's diagonal and subdiagonal, as the rows of a dense column-major
  * view. */
 void mla_chase_bulges(mla_bulge_chase chase, mla_view tridiagonal, mla_workspace workspace);
 
-/* Collective. X = Q X, for a row-major X that has all rows of some columns of this rank's own. */
-void mla_undo_chase(mla_bulge_chase chase, mla_view x, mla_workspace workspace);
+/* Collective. X = Q X, as in mla_undo_band. */
+void mla_undo_chase(mla_bulge_chase chase, mla_view x, int64_t all_columns,
+                    mla_workspace workspace);
 
 #endif

@@ -5,7 +5,7 @@
  * Each rank takes whole columns of Z through Q2 and Q1, so only the reflectors travel. */
 #include "linalg/eigh.h"
 
-#include "linalg/band.h"
+#include "dist/progress.h"
 #include "linalg/bulge.h"
 #include "linalg/unfold.h"
 
@@ -16,8 +16,11 @@ static void find_values(mla_bulge_chase chase, const mla_tree *tree, mla_eigenpr
   const mla_list list = mla_take_list(&workspace, 2 * tree->n, (size_t)mla_type_bytes(type));
   mla_view tridiagonal = mla_dense(list.device, type, 2, tree->n, false);
   mla_chase_bulges(chase, tridiagonal, workspace);
-  if (!mla_measuring(&workspace))
+  if (!mla_measuring(&workspace)) {
     tridiagonal.data = mla_download(device, list, mla_view_bytes(tridiagonal));
+    mla_step("divide and conquer", p.a, (double)(tree->n * tree->n) * (double)p.vectors.cols->size,
+             0);
+  }
   mla_divide(chase.all, tree, tridiagonal, p.vectors.cols->size > 0, workspace);
   if (mla_measuring(&workspace))
     return;
@@ -42,8 +45,7 @@ void mla_eigh(const mla_comm *all, mla_engine engine, mla_eigenproblem p, mla_wo
   mla_reduce_to_band(band, workspace);
 
   const mla_tree tree = mla_take_tree(&workspace, rows->size, rows->widest);
-  const mla_bulge_chase chase =
-      mla_take_bulge_chase(&workspace, all, engine.backend, band.band, vectors);
+  const mla_bulge_chase chase = mla_take_bulge_chase(&workspace, band, vectors);
   find_values(chase, &tree, p, workspace);
   if (!vectors)
     return;
@@ -51,7 +53,7 @@ void mla_eigh(const mla_comm *all, mla_engine engine, mla_eigenproblem p, mla_wo
   const mla_range mine = mla_whole_columns(p.vectors, rows->comm->rank);
   const mla_view x = take_columns(&workspace, p.a.local.type, rows->size, mine.size);
   mla_unfold(all->device, engine, &tree, p.first + mine.first, p.depth, x, workspace);
-  mla_undo_chase(chase, x, workspace);
-  mla_undo_band(band, x, workspace);
+  mla_undo_chase(chase, x, p.vectors.cols->size, workspace);
+  mla_undo_band(band, x, p.vectors.cols->size, workspace);
   mla_deal_rows(x, rows, p.vectors, workspace);
 }

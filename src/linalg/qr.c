@@ -146,6 +146,7 @@ void mla_form_q_in_place(mla_qr_factors f, mla_workspace workspace) {
     return;
   for (int64_t k = a.cols->count - 1; k >= 0; k--) {
     report_growth(a, k + 1, a.cols->count);
+    report_growth(a, k + 1, a.cols->count);
     const mla_view v = share_vectors(f, k, &b);
     if (mla_owns(a.cols, k))
       mla_zero(mla_device_of(a), mla_column(a, k), MLA_ALL);

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from meshla import _tiles
 from meshla._blocks import entries, norms, products
 from meshla._blocks.block import Block, spoil
 from meshla._blocks.operation import Decomposition
 from meshla._blocks.products import product
-from meshla._problem import NOTHING, Dimension, Routine, Source, Team, run
+from meshla._problem import NOTHING, Dimension, Routine, Source, run
 
 
 class Subset(NamedTuple):
@@ -25,28 +25,9 @@ class Subset(NamedTuple):
         return values[self.first : self.first + self.cols.size]
 
 
-def _eigh_tiles(team: Team, n: int) -> tuple[int, int]:
-    """The band's width, and that of the panels that make the vectors. Every rank holds the whole
-    height of such a panel, which must stay well below a shard."""
-    if team.forced_tile:
-        return team.forced_tile if team.cusolvermp else min(
-            team.forced_tile, 64
-        ), 2 * team.forced_tile
-    depth = 128 if team.on_cpu else 1024
-    while depth > 64 and 16 * depth * math.prod(team.factor_shape) > n:
-        depth //= 2
-    return 64, depth
-
-
-def _leaves_eigh_to_jax(team: Team, n: int, vectors: int) -> bool:
-    """On one GPU cuSOLVER is as fast for a small matrix, though it makes every vector."""
-    small = n < (12288 if 2 * vectors > n else 8192)
-    return small and not team.on_cpu and team.grid.shape == (1, 1) and not team.forced_tile
-
-
 def _in_c(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
     n, whole = a.rows, subset.cols in (a.cols, NOTHING)
-    band, depth = _eigh_tiles(a.team, n.size)
+    band, depth = _tiles.eigh(a.team, n.size)
     fresh = [((n.size,), jnp.finfo(a.dtype).dtype), a.result(n, subset.cols)]
     same_memory, values, *vectors = run(
         Routine.EIGH if whole else Routine.EIGH_SOME,
@@ -89,7 +70,7 @@ def _solve(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, Block]:
     if source != Source.AVERAGE:
         a = entries.triangle(a, source == Source.UPPER)
     unit = norms.unit(a)
-    solver = _in_jax if _leaves_eigh_to_jax(a.team, a.rows.size, subset.cols.size) else _in_c
+    solver = _in_jax if _tiles.leaves_eigh_to_jax(a.team, a.rows.size, subset.cols.size) else _in_c
     solver = _in_cusolvermp if a.team.cusolvermp else solver
     values, vectors = solver(norms.scaled(a, unit), source, subset)
     return values * unit, spoil(Block(vectors, a.rows, subset.cols, a.team), jnp.isnan(unit))
