@@ -19,20 +19,20 @@ import netket as nk  # noqa: E402
 warnings.filterwarnings("ignore", "`ExactSampler")
 theirs = nk.optimizer.solver
 assert jax.sharding.get_abstract_mesh().size == 4
-chain = nk.graph.Chain(6)
-spins = nk.hilbert.Spin(0.5, N=6)
+chain = nk.graph.Chain(5)
+spins = nk.hilbert.Spin(0.5, N=5)
 ising = nk.operator.IsingJax(spins, chain, h=1.0)
 dense = ising.to_dense()
 ground = np.linalg.eigvalsh(dense)[0]
 
 
-def new_state():
-    sampler = nk.sampler.ExactSampler(spins)
-    return nk.vqs.MCState(sampler, nk.models.RBM(alpha=1), n_samples=256, seed=0, sampler_seed=1)
+def new_state(**options):
+    sampler, model = nk.sampler.ExactSampler(spins), nk.models.RBM(**options)
+    return nk.vqs.MCState(sampler, model, n_samples=256, seed=0, sampler_seed=1)
 
 
 def energy_reached(solver, use_ntk):
-    state = new_state()
+    state = new_state(alpha=1)  # 35 parameters, which the devices do not divide
     options = {"diag_shift": 0.01, "linear_solver": solver, "use_ntk": use_ntk, "on_the_fly": False}
     driver = nk.driver.VMC_SR(ising, nk.optimizer.Sgd(0.05), variational_state=state, **options)
     driver.run(80, show_progress=False)
@@ -51,7 +51,7 @@ for use_ntk, reference, solver in [
     np.testing.assert_allclose(found, ground, rtol=2e-3)
 
 # A geometric tensor and a pytree, also through NetKet's own calls of JAXMg.
-state = new_state()
+state = new_state(alpha=2, use_visible_bias=False)
 tensor = nk.optimizer.qgt.QGTJacobianPyTree(state, diag_shift=0.01)
 for reference, solver in [
     (theirs.pinv_smooth(**smooth), ours.pinv_smooth(**smooth)),
