@@ -120,7 +120,7 @@ def _interchanges(order: jax.Array) -> jax.Array:
 @_routine(status_length=28, info_at=22, failure_code=_LU)
 def getrf(place: Placement, a: jax.Array) -> Outcome:
     """(lu, piv), as jax.scipy.linalg.lu_factor gives them."""
-    site, _ = _sites.plan_square(a, place.sharding, None)
+    site, _ = _sites.plan_square(a, place.sharding, None, engine=None)
     operand, dtype = (a, _sites.matrix_form(site, a)), _operands.matrix_dtype(a)
     both, order = spread(_packed_lu, site, [operand], [Result()] * 2, dtype=dtype)
     pivots = linalg.diagonal(both, sharding=place.sharding)
