@@ -182,7 +182,9 @@ def test_older_call_on_another_mesh():
         b = jax.device_put(b[:, None], NamedSharding(mesh, P(None, None)))
         return jaxmg.potrs(a, b, N // 2, mesh, in_specs=P("device", None))[:, 0]
 
-    close(solve(ROWS.put(LOWER), ROWS.put(B[:, 0], P())), np.linalg.solve(DEFINITE, B[:, 0]))
+    with ROWS.as_context():
+        x = solve(ROWS.put(LOWER), ROWS.put(B[:, 0], P()))
+    close(x, np.linalg.solve(DEFINITE, B[:, 0]))
 
 
 def test_gradient_of_the_older_positional_call():

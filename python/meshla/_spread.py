@@ -13,7 +13,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from meshla import _compat
+from meshla import _compat, _compat_mesh
 from meshla._blocks import entries
 from meshla._blocks.block import Block
 from meshla._blocks.operation import usual_promotion
@@ -195,6 +195,7 @@ def _run(job: Job, first: jax.Array, rest: list[jax.Array], extras: list[Arrays]
         ]
         # vmap may have taken every Explicit axis, and shard_map refuses to run on none.
         if grid.axes or any(site.batch) or len(mesh.explicit_axes) < len(mesh.axis_names):
+            mesh = _compat_mesh.for_shard_map(mesh)
             function = jax.shard_map(
                 function, mesh=mesh, in_specs=specs, out_specs=out_specs, check_vma=False
             )

@@ -55,7 +55,7 @@ state = new_state(alpha=2, use_visible_bias=False)
 tensor = nk.optimizer.qgt.QGTJacobianPyTree(state, diag_shift=0.01)
 for reference, solver in [
     (theirs.pinv_smooth(**smooth), ours.pinv_smooth(**smooth)),
-    (theirs.cholesky, theirs.cholesky_distributed),
+    (theirs.cholesky, theirs.cholesky_distributed(process_grid=(2, 2))),
     (theirs.pinv_smooth(**smooth), theirs.pinv_smooth_distributed(**smooth)),
 ]:
     (expected, facts), (found, info) = (
