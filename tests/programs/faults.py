@@ -16,6 +16,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from meshla import linalg
 
+# A shell's background job starts with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 meshla.init(shard_autotuning=False)
 N = 2048
 LAST_FAULT = sys.argv[1]
