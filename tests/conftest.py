@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import inspect
 import os
 
@@ -16,12 +17,13 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 if os.environ.get("JAX_PLATFORMS") == "cpu":
     # The matrices are small, so most of the time would go to LLVM.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-
 import jax
 import meshla
 import pytest
 from launch import ROOT, succeed
 
+# Tracing makes millions of objects that JAX's caches keep, and each collection walks them all.
+gc.set_threshold(200_000)
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", int(os.environ.get("TEST_CPU_DEVICES", "8")))
 meshla.init(shard_autotuning="TEST_PROGRAMS_DIFFER" not in os.environ)
@@ -49,6 +51,10 @@ def pytest_report_header():
 def pytest_collection_modifyitems(items):
     other = "one_process" if jax.process_count() > 1 else "several_processes"
     items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
+def pytest_sessionfinish():
+    gc.freeze()
 
 
 @pytest.fixture
