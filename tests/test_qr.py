@@ -1,5 +1,6 @@
 """QR and least squares, by LAPACK's matrix kinds and ratios."""
 
+import jax
 import numpy as np
 import pytest
 from grids import LAYOUTS, MAIN, TILE, affordable, among, fetch, table
@@ -112,6 +113,18 @@ def test_least_squares(name, shape, dtype):
         np.testing.assert_allclose(fetch(x), expected, rtol=0, atol=tolerance)
         squares = (abs(b - deficient @ expected) ** 2).sum(0)
         np.testing.assert_allclose(fetch(residuals), squares, rtol=300 * eps)
+
+
+def test_least_squares_reserves_an_svd_only_where_it_may_take_one(monkeypatch):
+    a, b = with_singular_values((60, 36), "float64", 1e10), random(60, "float64")
+    monkeypatch.delattr("meshla._blocks.least_squares.svd")
+    alone = jax.jit(lambda a: linalg.lstsq(a, b, 0, sharding=MAIN.sharding)[:3])
+    for x, _, rank, *_ in [linalg.lstsq(MAIN.put(a), b), alone(a)]:
+        assert rank == 36
+        np.testing.assert_allclose(fetch(x), np.linalg.lstsq(a, b)[0], rtol=1e-4)
+    x, residuals, rank = map(fetch, alone(a * (np.arange(36) != 5)))
+    assert np.isnan([*x, *residuals]).all()
+    assert rank == 35
 
 
 def test_deficient_system_with_a_solution_has_a_small_residual():

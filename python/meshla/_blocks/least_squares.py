@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from meshla._blocks import eigh, entries, norms, products, qr, svd
-from meshla._blocks.block import Block, typed_as
+from meshla._blocks.block import Block, spoil, typed_as
 from meshla._blocks.operation import Operation, column_operation
 from meshla._blocks.products import product, resize, solve_triangular
 from meshla._problem import NOTHING
@@ -28,8 +28,11 @@ def _may_be_deficient(r: Block, rcond: jax.Array) -> jax.Array:
 
 
 @Operation
-def _invert(f: Block, rcond: Block) -> Block:
+def _invert(f: Block, rcond: Block, *, by_svd: bool) -> Block:
     r, n = qr.form_r(f), f.cols.size
+    deficient = _may_be_deficient(r, rcond.data) if n else jnp.zeros((), bool)
+    if not (by_svd and n):
+        return Block(r.data, r.rows, r.cols, r.team, (deficient,))
 
     def typed(*arrays: jax.Array) -> list[jax.Array]:
         return [typed_as(x, r.data) for x in arrays]
@@ -41,28 +44,36 @@ def _invert(f: Block, rcond: Block) -> Block:
         u, s, vh = svd.decompose(r, subset=eigh.Subset(0, r.cols))
         return typed(products.adjoint(vh).data, u.data, svd.reciprocal(s, rcond.data * s[0]))
 
-    deficient = _may_be_deficient(r, rcond.data) if n else jnp.zeros((), bool)
-    data, *extras = lax.cond(deficient, singular, regular) if n else regular()
-    return Block(data, r.rows, r.cols, r.team, (*extras, deficient))
+    data, *extras = lax.cond(deficient, singular, regular)
+    return Block(data, r.rows, r.cols, r.team, (deficient, *extras))
 
 
-def invert(f: Block, rcond: jax.Array) -> Block:
-    """R; or its V, with the extras (U, the reciprocals of the singular values that count, True)."""
-    return _invert(*lax.stop_gradient((f, Block(rcond, NOTHING, NOTHING, f.team))))
+def invert(f: Block, rcond: jax.Array, by_svd: bool) -> Block:
+    """R; or its V, with the extras (True, U, the reciprocals of the singular values that count).
+
+    Without `by_svd` it is always R, and the one extra says whether results must be NaN."""
+    return _invert(*lax.stop_gradient((f, Block(rcond, NOTHING, NOTHING, f.team))), by_svd=by_svd)
 
 
 def rank(inverse: Block) -> jax.Array:
-    return (inverse.extras[1] > 0).sum(dtype=jnp.int32)
+    """Without the SVD, one less than full for any matrix that may be deficient."""
+    deficient, *svd_parts = inverse.extras
+    if not svd_parts:
+        return inverse.cols.size - deficient.astype(jnp.int32)
+    return (svd_parts[1] > 0).sum(dtype=jnp.int32)
 
 
 def _either(
-    inverse: Block, regular: Callable[[], Block], singular: Callable[[Block, Block], Block]
+    inverse: Block,
+    regular: Callable[[], Block],
+    singular: Callable[[Block, jax.Array, Block], Block],
 ) -> Block:
-    """`singular` gets U and V."""
-    u, _, deficient = inverse.extras
-    return lax.cond(
-        deficient, lambda: singular(inverse.like(u), inverse.like(inverse.data)), regular
-    )
+    """`singular` gets U, the reciprocals and V."""
+    deficient, *svd_parts = inverse.extras
+    if not svd_parts:
+        return spoil(regular(), deficient)
+    u, v = inverse.like(svd_parts[0]), inverse.like(inverse.data)
+    return lax.cond(deficient, lambda: singular(u, svd_parts[1], v), regular)
 
 
 def _through(left: Block, weights: jax.Array, right: Block, b: Block) -> Block:
@@ -72,23 +83,22 @@ def _through(left: Block, weights: jax.Array, right: Block, b: Block) -> Block:
 
 
 def _divide(b: Block, inverse: Block, adjoint: bool) -> Block:
-    weights = inverse.extras[1]
     return _either(
         inverse,
         lambda: solve_triangular(b, inverse.like(inverse.data), part=qr.UPPER, adjoint=adjoint),
-        lambda u, v: _through(u, weights, v, b) if adjoint else _through(v, weights, u, b),
+        lambda u, w, v: _through(u, w, v, b) if adjoint else _through(v, w, u, b),
     )
 
 
 def _dropped(b: Block, inverse: Block, left: bool) -> Block:
     """b's part along the singular vectors that do not count."""
-    # Those reciprocals are NaN for a matrix that is not finite.
-    weights = 1 - jnp.sign(inverse.extras[1])
-    return _either(
-        inverse,
-        lambda: entries.keep(b, False),
-        lambda u, v: _through(u, weights, u, b) if left else _through(v, weights, v, b),
-    )
+
+    def singular(u: Block, reciprocals: jax.Array, v: Block) -> Block:
+        vectors = u if left else v
+        # Those reciprocals are NaN for a matrix that is not finite.
+        return _through(vectors, 1 - jnp.sign(reciprocals), vectors, b)
+
+    return _either(inverse, lambda: entries.keep(b, False), singular)
 
 
 @column_operation

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 from typing import Any
 
 import jax
@@ -74,10 +75,10 @@ def qr(
     return factors[0] if mode == "r" else QRResult(*factors)
 
 
-def _fit(a: Block, b: Block, rcond: jax.Array, *, dtype: Any) -> list[Any]:
+def _fit(a: Block, b: Block, rcond: jax.Array, *, dtype: Any, by_svd: bool) -> list[Any]:
     wide = a.rows.size < a.cols.size
     f = _qr.factor(products.adjoint(a.astype(dtype)) if wide else a.astype(dtype))
-    inverse = least_squares.invert(f, rcond)
+    inverse = least_squares.invert(f, rcond, by_svd)
     x, r = (
         on_columns(functools.partial(operation, adjoint=wide), b, f, inverse)
         for operation in (least_squares.solve, least_squares.residual)
@@ -99,8 +100,9 @@ def lstsq(
     """(x, squared residual norms, rank, None), where x is the shortest that minimises |b - a @ x|.
 
     Singular values of at most `rcond` times the largest, by default eps * max(m, n), count as 0.
-    It uses QR, and an SVD only if some may be that small. With `numpy_resid` the residuals are
-    empty unless m > n and, outside `jit`, the rank is n.
+    It uses QR, and an SVD only if some may be that small. `rcond=0` rules that out, and then a
+    singular matrix gives NaN. With `numpy_resid` the residuals are empty unless m > n and, outside
+    `jit`, the rank is n.
     """
     matrix, sides = as_matrix(a, "a"), _operands.as_operand(b, "b")
     site = _sites.find_site(matrix, sharding, precision, sides, engine=engine)
@@ -111,13 +113,19 @@ def lstsq(
     _operands.batch_shape(matrix, sides)
     eps = np.finfo(dtype).eps
     limit = jnp.asarray(eps * max(m, n) if rcond is None else rcond, eps.dtype)
-    x, residuals, rank = spread(
-        _fit,
-        site,
-        [(matrix, form), (sides, sides_form), (jnp.where(limit < 0, eps, limit), Form(rank=0))],
-        [_sites.like_sides(site, sides, sides_form, False), Result(), Result()],
-        dtype=dtype,
-    )
+    limit = jnp.where(limit < 0, eps, limit)
+    operands = [(matrix, form), (sides, sides_form), (limit, Form(rank=0))]
+    results = [_sites.like_sides(site, sides, sides_form, False), Result(), Result()]
+    fit = functools.partial(spread, _fit, site, operands, results, dtype=dtype)
+
+    # A program that may take the SVD reserves its memory, so an eager call first tries without.
+    # The ranks of a meshla.Comm must make the same calls, though only some of them may be in jit.
+    wanted = not (isinstance(rcond, numbers.Real) and rcond == 0)
+    eager = not (site.grid.manual or any(isinstance(x, jax.core.Tracer) for x, _ in operands))
+    x, residuals, rank = fit(by_svd=wanted and not eager)
+    if wanted and eager and (rank < min(m, n)).any():
+        del x
+        x, residuals, rank = fit(by_svd=True)
     if numpy_resid and (m <= n or (is_concrete(rank) and rank.ndim == 0 and rank < n)):
         residuals = residuals[..., :0]
     return x, residuals, rank, None
