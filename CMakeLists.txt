@@ -27,6 +27,7 @@ find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c src/device/cpu/*.c)
 add_library(meshla SHARED ${sources})
+set_source_files_properties(src/device/cpu/sweeps.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 add_library(meshla::meshla ALIAS meshla)
 target_include_directories(meshla
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

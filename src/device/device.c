@@ -118,9 +118,10 @@ void mla_chase(mla_device *device, mla_sweeps sweeps) {
     device->ops->chase(device, sweeps);
 }
 
-void mla_join_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view u, mla_view v) {
-  if (has_work(device, v))
-    device->ops->join_sweeps(device, vectors, width, u, v);
+void mla_undo_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view x,
+                     void *scratch) {
+  if (has_work(device, x))
+    device->ops->undo_sweeps(device, vectors, width, x, scratch);
 }
 
 void mla_secular_vectors(mla_device *device, const mla_pole *poles, const mla_root *roots,

@@ -23,6 +23,8 @@ typedef struct mla_device_ops {
   size_t (*packed_bytes)(meshla_type type, int64_t a_rows, int64_t b_rows, int64_t depth);
   /* Room that `cholesky` wants for a tile of this size. */
   size_t (*cholesky_bytes)(meshla_type type, int64_t size);
+  /* Room that `undo_sweeps` wants for an X up to this size. */
+  size_t (*undo_sweeps_bytes)(mla_view x, int64_t width);
 
   /* Work is ordered after `stream`'s, and close orders that stream's later work after ours. */
   mla_device *(*open)(void *stream, mla_error *error);
@@ -64,10 +66,10 @@ typedef struct mla_device_ops {
                    void *log_determinant);
 
   void (*chase)(mla_device *device, mla_sweeps sweeps);
-  /* Joins the k-th reflectors of a group of sweeps into I - U V^H, for every k. `vectors` starts
-   * one row below its first sweep. The blocks of U and V are stacked, each with width + V.cols
-   * rows, and row-major. */
-  void (*join_sweeps)(mla_device *device, mla_view vectors, int64_t width, mla_view u, mla_view v);
+  /* X = Q X for a row-major X, where Q is the product of up to `width` sweeps' reflectors.
+   * `vectors` and X start one row below the first sweep. */
+  void (*undo_sweeps)(mla_device *device, mla_view vectors, int64_t width, mla_view x,
+                      void *scratch);
   /* The next two take real row-major views, and lists in device memory. This one fills Y with
    * eigenvectors, given a pole for each row and a root for each column. */
   void (*secular_vectors)(mla_device *device, const mla_pole *poles, const mla_root *roots,
@@ -113,7 +115,8 @@ void mla_reset_verdict(mla_device *device, mla_verdict *verdict);
 void mla_conclude(mla_device *device, const mla_verdict *verdict, mla_view a, int32_t *info,
                   void *log_determinant);
 void mla_chase(mla_device *device, mla_sweeps sweeps);
-void mla_join_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view u, mla_view v);
+void mla_undo_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view x,
+                     void *scratch);
 void mla_secular_vectors(mla_device *device, const mla_pole *poles, const mla_root *roots,
                          mla_view y);
 void mla_rotate_rows(mla_device *device, const mla_rotation *rotations, int64_t count, mla_view y);

@@ -1,14 +1,14 @@
 /* Bulge chasing is little work, but its reflectors are half as large as the matrix. So the band
  * goes round the ranks, and each keeps the reflectors of the sweeps that it ran.
  *
- * The k-th reflectors of a group of sweeps overlap in all but one row, and are applied together as
- * I - U_k V_k^H. Each overlaps only earlier sweeps' reflector k + 1, so X meets k = 0 first. */
+ * The k-th reflectors of a group of sweeps overlap in all but one row, so devices apply them
+ * together. Each overlaps only earlier sweeps' reflector k + 1, so X meets k = 0 first. */
 #include "linalg/bulge.h"
 
 #include "dist/panel.h"
 #include "dist/progress.h"
 
-enum { LARGEST_BATCH = 2048, CACHED_COLUMNS = 256 };
+enum { LARGEST_BATCH = 2048 };
 
 static int64_t sweep_count(mla_bulge_chase c) {
   return mla_max(c.band.cols - 2, 0);
@@ -36,10 +36,9 @@ static mla_view vectors_of(mla_bulge_chase c, int64_t first) {
 
 mla_bulge_chase mla_take_bulge_chase(mla_workspace *workspace, mla_band_reduction r, bool keep) {
   const mla_view band = r.band;
-  /* A block of g sweeps has width + g rows, so smaller groups waste less but make more calls. */
-  const int64_t group = mla_ceil_div(band.rows / 2, r.engine.backend->host_memory ? 2 : 1);
+  const int64_t width = band.rows / 2;
   const int64_t batch = mla_min(band.cols / (16 * (int64_t)r.all->size), LARGEST_BATCH);
-  mla_bulge_chase c = {r.all, r.a, band, group, mla_max(batch / group, 1) * group, NULL};
+  mla_bulge_chase c = {r.all, r.engine.backend, r.a, band, mla_max(batch / width, 1) * width, NULL};
   c.kept = mla_take_entries(workspace, band.type, keep ? kept_before(c, sweep_count(c)) : 0);
   return c;
 }
@@ -73,44 +72,21 @@ void mla_chase_bulges(mla_bulge_chase c, mla_view tridiagonal, mla_workspace wor
   mla_broadcast_view(c.all, holder, tridiagonal, tridiagonal.data);
 }
 
-/* X starts at the first block's first row. */
-static void apply_blocks(mla_device *device, mla_view u, mla_view v, int64_t width, mla_view x,
-                         void *buffer) {
-  const int64_t height = width + v.cols;
-  const mla_view sums = mla_dense(buffer, x.type, v.cols, x.cols, true);
-  for (int64_t k = 0; k * width < x.rows; k++) {
-    const mla_view x_k = mla_rows(x, k * width, mla_min(height, x.rows - k * width));
-    mla_gemm(device, 1, mla_adjoint(mla_rows(v, k * height, x_k.rows)), x_k, 0, sums);
-    mla_gemm(device, -1, mla_rows(u, k * height, x_k.rows), sums, 1, x_k);
-  }
-}
-
 void mla_undo_chase(mla_bulge_chase c, mla_view x, int64_t all_columns, mla_workspace workspace) {
   const int64_t n = x.rows, width = c.band.rows / 2;
-  const int64_t most = mla_ceil_div(n, width) * (width + c.group) * c.group;
-  void *shared = mla_take_message_buffer(&workspace, c.all, x.type, n, c.group);
-  void *blocks[] = {mla_take_entries(&workspace, x.type, most),
-                    mla_take_entries(&workspace, x.type, most)};
-  void *sums = mla_take_entries(&workspace, x.type, c.group * x.cols);
+  void *shared = mla_take_message_buffer(&workspace, c.all, x.type, n, width);
+  void *scratch =
+      mla_take(&workspace, MLA_DEVICE_MEMORY, 1, c.backend->undo_sweeps_bytes(x, width));
   if (mla_measuring(&workspace))
     return;
 
-  mla_device *device = c.all->device;
-  const int64_t strip = device->ops->host_memory ? CACHED_COLUMNS : x.cols;
-  for (int64_t s = (mla_ceil_div(sweep_count(c), c.group) - 1) * c.group; s >= 0; s -= c.group) {
+  for (int64_t s = (mla_ceil_div(sweep_count(c), width) - 1) * width; s >= 0; s -= width) {
     const int64_t offset = s % c.batch, rows = n - s - 1;
-    const int64_t count = mla_min(c.group, sweep_count(c) - s);
+    const int64_t count = mla_min(width, sweep_count(c) - s);
     mla_step("vectors of the band", c.a, (double)(n * n) * (double)all_columns,
              share_from(c, s + count));
     const mla_view mine = mla_block(vectors_of(c, s - offset), offset + 1, offset, rows, count);
     const mla_view vectors = mla_broadcast_view(c.all, owner_of(c, s), mine, shared);
-    const mla_view u =
-        mla_dense(blocks[0], x.type, mla_ceil_div(rows, width) * (width + count), count, true);
-    const mla_view v = mla_dense_like(blocks[1], u);
-    if (x.cols > 0)
-      mla_join_sweeps(device, vectors, width, u, v);
-    for (int64_t left = 0; left < x.cols; left += strip)
-      apply_blocks(device, u, v, width,
-                   mla_block(x, s + 1, left, rows, mla_min(strip, x.cols - left)), sums);
+    mla_undo_sweeps(c.all->device, vectors, width, mla_rows(x, s + 1, rows), scratch);
   }
 }

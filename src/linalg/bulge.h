@@ -6,10 +6,11 @@
 
 typedef struct mla_bulge_chase {
   const mla_comm *all;
+  const mla_device_ops *backend;
   mla_matrix a;  /* which B came from */
   mla_view band; /* as in mla_band_reduction */
-  /* Sweeps are applied in groups, and run and kept in batches of whole groups. */
-  int64_t group, batch;
+  /* Sweeps are applied in groups of the band's width, and run and kept in batches of groups. */
+  int64_t batch;
   char *kept; /* this rank's batches of reflectors, or NULL */
 } mla_bulge_chase;
 

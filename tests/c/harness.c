@@ -114,6 +114,8 @@ int main(int argc, char **argv) {
   } else {
     test_block_cyclic();
     test_sharded();
+    if (test_device == MESHLA_CPU)
+      test_sweeps();
     test_faults();
   }
   test_long_runs();

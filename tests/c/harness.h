@@ -30,6 +30,7 @@ void from_device(void *host, void *memory, size_t bytes);
 
 void test_block_cyclic(void);
 void test_sharded(void);
+void test_sweeps(void);
 void test_faults(void);
 void test_long_runs(void);
 

@@ -92,23 +92,3 @@ void mla_cpu_chase(mla_device *device, mla_sweeps sweeps) {
     }
   }
 }
-
-/* U = V (I + striu(V^H V))^-1 */
-void mla_cpu_join_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view u,
-                         mla_view v) {
-  vector buffer[MLA_WIDEST_BAND];
-  const mla_view gram = mla_dense(buffer, v.type, v.cols, v.cols, true);
-  const int64_t height = width + v.cols;
-  mla_zero(device, v, MLA_ALL);
-  for (int64_t k = 0; k * height < v.rows; k++) {
-    const mla_view v_k = mla_rows(v, k * height, height), u_k = mla_rows(u, k * height, height);
-    for (int64_t j = 0, top = k * width; j < v.cols && top < vectors.rows; j++, top++) {
-      const int64_t size = mla_min(width, vectors.rows - top);
-      mla_copy(device, mla_block(vectors, top, j, size, 1), mla_block(v_k, j, j, size, 1));
-    }
-    mla_gemm(device, 1, mla_adjoint(v_k), v_k, 0, gram);
-    mla_copy(device, v_k, u_k);
-    mla_trsm(device, (mla_triangle){true, MLA_UNIT_DIAGONAL}, mla_transpose(gram),
-             mla_transpose(u_k));
-  }
-}

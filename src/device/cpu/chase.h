@@ -5,7 +5,5 @@
 #include "device/device.h"
 
 void mla_cpu_chase(mla_device *device, mla_sweeps sweeps);
-void mla_cpu_join_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view u,
-                         mla_view v);
 
 #endif

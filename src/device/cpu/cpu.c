@@ -5,6 +5,7 @@
 #include "device/cpu/chase.h"
 #include "device/cpu/entrywise.h"
 #include "device/cpu/lapack.h"
+#include "device/cpu/sweeps.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -155,6 +156,7 @@ const mla_device_ops mla_cpu_ops = {
     .leaf_width = leaf_width,
     .packed_bytes = packed_bytes,
     .cholesky_bytes = cholesky_bytes,
+    .undo_sweeps_bytes = mla_cpu_undo_sweeps_bytes,
     .open = open_device,
     .close = close_device,
     .reserve = reserve,
@@ -174,7 +176,7 @@ const mla_device_ops mla_cpu_ops = {
     .check_finite = mla_cpu_check_finite,
     .conclude = mla_cpu_conclude,
     .chase = mla_cpu_chase,
-    .join_sweeps = mla_cpu_join_sweeps,
+    .undo_sweeps = mla_cpu_undo_sweeps,
     .secular_vectors = mla_cpu_secular_vectors,
     .rotate_rows = mla_cpu_rotate_rows,
 };

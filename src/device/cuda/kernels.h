@@ -33,6 +33,7 @@ void mla_launch_leaf(cudaStream_t stream, mla_view u, bool unit, mla_view b);
 
 void mla_chase_load(void);
 void mla_launch_chase(cudaStream_t stream, mla_sweeps sweeps);
+/* U and V are row-major stacks of blocks, each with width + V.cols rows. */
 void mla_launch_join_sweeps(cudaStream_t stream, mla_view vectors, int64_t width, mla_view u,
                             mla_view v);
 

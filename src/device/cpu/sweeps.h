@@ -1,0 +1,16 @@
+/* Applies the reflectors of bulge chasing on the CPU. device.h says what each operation does. */
+#ifndef MLA_DEVICE_CPU_SWEEPS_H
+#define MLA_DEVICE_CPU_SWEEPS_H
+
+#include "device/device.h"
+
+size_t mla_cpu_undo_sweeps_bytes(mla_view x, int64_t width);
+void mla_cpu_undo_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view x,
+                         void *scratch);
+
+/* The size of this processor's vectors: 16, 32 or 64. A test may choose a smaller one. */
+int mla_cpu_vector_bytes(void);
+void mla_cpu_undo_sweeps_with(int vector_bytes, mla_device *device, mla_view vectors, int64_t width,
+                              mla_view x, void *scratch);
+
+#endif
