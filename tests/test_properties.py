@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from matrices import (
     DTYPES,
     LIMIT,
+    decomposition_ratio,
     factor_ratio,
     inverse_ratio,
     norm,
@@ -58,16 +59,35 @@ def qr(m, n, dtype, **grid):
     return np.maximum(product_ratio(a, q, r), orthogonality_ratio(q))
 
 
+def eigh(m, n, dtype, **grid):
+    """Of rank n, if that is less than m."""
+    half = wide(random((m, n), dtype))
+    a = (half * np.resize([1, -1], n) @ half.conj().T).astype(dtype)
+    w, v = map(fetch, linalg.eigh(a, **grid))
+    return np.maximum(decomposition_ratio(a, v, w, v.conj().T), orthogonality_ratio(v) / 2)
+
+
+def svd(m, n, dtype, **grid):
+    a = random((m, n), dtype)
+    u, s, vh = map(fetch, linalg.svd(a, False, **grid))
+    return np.max(
+        [decomposition_ratio(a, u, s, vh), *(orthogonality_ratio(x) / 2 for x in (u, vh.T))]
+    )
+
+
 def product(m, n, dtype, **grid):
     a, b = random((m, n), dtype), random((n, m + 1), dtype, 1)
     error = norm(fetch(linalg.matmul(a, b, **grid)) - wide(a) @ b)
     return error / (norm(a) * norm(b) * np.finfo(dtype).eps)
 
 
+ROUTINES = [definite_solve, general_solve, cholesky, inverse, lu, qr, eigh, svd, product]
+
+
 @seed(int(os.environ.get("TEST_SEED", "0")))
 @settings(max_examples=int(os.environ.get("TEST_EXAMPLES", "16")), deadline=None, database=None)
 @given(
-    routine=st.sampled_from([definite_solve, general_solve, cholesky, inverse, lu, qr, product]),
+    routine=st.sampled_from(ROUTINES),
     shape=st.tuples(st.integers(1, 90), st.integers(1, 90)),
     tile=st.integers(1, 40),
     layout=st.sampled_from(list(LAYOUTS)),
