@@ -57,7 +57,7 @@ def decomposition(
 JOBS = {
     "build and solve": (solve, 16384),
     "likelihood's gradient": (gradient, 8192),
-    "eigh": (functools.partial(decomposition, "eigh"), 6144),
+    "eigh": (functools.partial(decomposition, "eigh"), 8192),
     "svd": (functools.partial(decomposition, "svd"), 4096),
 }
 

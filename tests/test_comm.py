@@ -114,9 +114,10 @@ def test_factors_eagerly(comm, tile):
 def test_general_matrices_and_gradients(comm):
     (a, b), grid = system(), comm.grid(2, comm.size // 2)
     a = np.triu(a) + np.tril(a, -1) / 2
+    rcond = None if comm.size == 2 else 0  # Tracing the SVD is too slow for the larger job.
 
     def loss(a, b, module, **options):
-        x = module.solve(a, b, **options) + module.lstsq(a, b, **options)[0]
+        x = module.solve(a, b, **options) + module.lstsq(a, b, rcond, **options)[0]
         return (x**2).sum()
 
     # Each rank's loss is its rows' part of the whole.

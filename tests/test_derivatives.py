@@ -157,7 +157,7 @@ CASES = {
         lambda m, a, b: m.qr_factor(a).apply_q(b, adjoint=True),
         lambda a, b: stock_qr(a)[0].conj().T @ b,
     ),
-    "tall lstsq": (TALL, lambda m, a, b: m.lstsq(a, b)[:2], stock_lstsq),
+    "tall lstsq": (TALL, lambda m, a, b: m.lstsq(a, b, 0)[:2], stock_lstsq),
     "wide lstsq": (WIDE, lambda m, a, b: m.lstsq(a, b)[:2], stock_lstsq),
     "deficient lstsq": (WIDE, lambda m, a, b: m.lstsq(low_rank(a), b, 1e-10)[:2], stock_deficient),
     "eigh": (

@@ -55,6 +55,7 @@ def test_sizes_that_the_grid_does_not_divide(name, n):
     check(a, linalg.eigh(a, sharding=LAYOUTS[name].sharding))
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_full_width_band_is_as_accurate_as_lapack(dtype, tile):
     tile(64)

@@ -57,6 +57,7 @@ def test_explicit_factors_of_each_kind(dtype):
         assert product_ratio(a, permuted, upper) < LIMIT, kind
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_tiles_wider_than_a_kernel_block(dtype, tile):
     tile(600)

@@ -1,11 +1,10 @@
 """Jobs of several processes: the other test files again, with every rank running pytest."""
 
-import os
 import sys
 
 import jax
 import pytest
-from launch import MPIS, PYTEST, SHARES_A_GPU, all_pass, find, mpirun, run, succeed
+from launch import MPIS, PYTEST, SHARES_A_GPU, all_pass, find, library_path, mpirun, run, succeed
 
 pytestmark = pytest.mark.one_process
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="MPI carries CPU arrays")
@@ -26,8 +25,7 @@ OTHER_ROUTINES = [
 @on_cpu
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("mpi", "selection"),
-    [("openmpi", "2x2 or rows"), ("mpich", "lapack_kinds and (2x2 or rows) or bad_matrices")],
+    ("mpi", "selection"), [("openmpi", "2x2"), ("mpich", "rows or bad_matrices")]
 )
 def test_table_over_mpi(mpi, selection):
     all_pass(mpi, 4, TABLE, *PROGRAMS, "-k", f"{selection} or independent", TEST_CPU_DEVICES="1")
@@ -35,9 +33,7 @@ def test_table_over_mpi(mpi, selection):
 
 @on_cpu
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("mpi", "selection"), [("openmpi", "2x2-complex128 or rows"), ("mpich", "2x2-float32")]
-)
+@pytest.mark.parametrize(("mpi", "selection"), [("openmpi", "rows"), ("mpich", "2x2-complex128")])
 def test_other_routines_over_mpi(mpi, selection):
     all_pass(mpi, 4, *OTHER_ROUTINES, "-k", selection, TEST_CPU_DEVICES="1")
 
@@ -65,11 +61,7 @@ def test_handlers_over_mpi(mpi, devices, selection):
 )
 def test_lent_communicators(mpi, ranks, tmp_path):
     variables = {"TEST_CPU_DEVICES": "1", "TEST_MPICC": find(mpi, "mpicc")}
-    # mpi4py's wheel knows MPICH only by its usual name, which Debian has changed.
-    renamed = succeed(variables["TEST_MPICC"], "-print-file-name=libmpich.so.12").strip()
-    if mpi == "mpich" and os.path.exists(renamed):
-        (tmp_path / "libmpi.so.12").symlink_to(renamed)
-        variables["LD_LIBRARY_PATH"] = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    variables["LD_LIBRARY_PATH"] = library_path(mpi, tmp_path)
     all_pass(mpi, ranks, "tests/test_comm.py", **variables)
 
 

@@ -45,6 +45,7 @@ def test_factors_are_lapacks(name, shape):
         np.testing.assert_allclose(fetch(x), expected, atol=1e-12)
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_tiles_wider_than_a_kernel_block(dtype, tile):
     tile(300)
@@ -135,6 +136,7 @@ def test_deficient_system_with_a_solution_has_a_small_residual():
     assert np.linalg.norm(b - a @ fetch(x)) < 1e-13
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_entries_that_are_not_finite_show(dtype):
     good, b = with_singular_values((96, 48), dtype), random(96, dtype)
@@ -145,6 +147,7 @@ def test_entries_that_are_not_finite_show(dtype):
         assert np.isnan(fetch(linalg.lstsq(MAIN.put(a), b)[0])).all()
 
 
+@pytest.mark.numerics
 def test_deficiency_that_the_diagonal_hides():
     n = 96
     a, b = np.eye(n) - np.triu(np.ones((n, n)), 1), np.ones(n)

@@ -45,6 +45,7 @@ def test_lapack_kinds(name, dtype, tile):
         assert linalg.cho_factor(layout.put(a)).info == row + 1
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_tiles_wider_than_a_kernel_block(dtype, tile):
     tile(300)
