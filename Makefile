@@ -10,16 +10,16 @@ C_FILES := $(shell find include src tests examples benchmarks -name '*.[ch]' -o 
 SOURCES := $(filter include/% src/%,$(C_FILES)) $(shell find cmake python -type f ! -name '*.pyc') \
 	CMakeLists.txt pyproject.toml
 
-.PHONY: demo test test-sanitizers test-launchers test-clients test-gpu lint format wheel clean
+.PHONY: demo test test-slow test-launchers test-clients test-gpu lint format wheel clean
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/gaussian_process.py build/co2.png
 
 test: $(VENV)/test.stamp
-	PATH="$(BIN):$$PATH" JAX_PLATFORMS=cpu $(BIN)/python $(PYTEST) $(PYTEST_FLAGS)
+	PATH="$(BIN):$$PATH" JAX_PLATFORMS=cpu $(BIN)/python $(PYTEST) -m "not slow" $(PYTEST_FLAGS)
 
-test-sanitizers: $(VENV)/test.stamp
-	PATH="$(BIN):$$PATH" JAX_PLATFORMS=cpu $(BIN)/python $(PYTEST) tests/sanitizers.py $(PYTEST_FLAGS)
+test-slow: $(VENV)/test.stamp
+	PATH="$(BIN):$$PATH" JAX_PLATFORMS=cpu $(BIN)/python $(PYTEST) -m slow $(PYTEST_FLAGS)
 
 # Needs micromamba, and for its Slurm tests root and Slurm's daemons.
 LAUNCHERS := $(addprefix build/launchers/,openmpi mpich impi-rt torch)

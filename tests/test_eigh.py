@@ -36,6 +36,7 @@ def check(a, found, kind="", limit=SPECTRAL_LIMIT):
     assert orthogonality_ratio(v) / 2 < limit, kind
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize(("name", "dtype"), table(["1x1", "2x2"]))
 def test_lapack_spectra(name, dtype):
     for kind, a in affordable(hermitian_kinds(96, dtype), name, dtype):

@@ -28,6 +28,7 @@ def _small_tiles(tile):
     tile(TILE)
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize(("name", "dtype"), table(["1x1", "2x2"]))
 def test_lapack_kinds(name, dtype):
     layout, n = LAYOUTS[name], 120
@@ -41,6 +42,7 @@ def test_lapack_kinds(name, dtype):
             assert solve_ratio(OPERATORS[trans](a), x, b) < LIMIT, (kind, trans)
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("shape", [(48, 48), (150, 31), (37, 60), (1, 5)])
 @pytest.mark.parametrize("name", among("1x1", "2x2", "2x3", "8x1"))
 def test_explicit_factors_are_lapacks(name, shape):
@@ -74,6 +76,7 @@ def test_tiles_wider_than_a_kernel_block(dtype, tile):
     assert inverse_ratio(definite, fetch(linalg.cho_factor(MAIN.put(definite)).inv())) < LIMIT / 100
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("n", [1, 3, 37])
 @pytest.mark.parametrize("name", among("1x1", "2x3", "4x2-explicit", "8x1"))
 def test_sizes_that_the_grid_does_not_divide(name, n, tile):

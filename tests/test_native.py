@@ -1,4 +1,4 @@
-"""The C library: its own tests, its installation, and its view of XLA's FFI."""
+"""The C library: its own tests under sanitizers, its installation, and its view of XLA's FFI."""
 
 import ctypes
 import os
@@ -13,13 +13,35 @@ import meshla
 import numpy as np
 import pytest
 from launch import MPIS, ROOT, find, mpirun, run, skip_outside_ci, succeed
-from native import build, scipy_lapack
+from scipy.linalg import cython_lapack
 
 pytestmark = [pytest.mark.one_process, pytest.mark.xdist_group("builds")]
 COMPILER = os.environ.get("CC", "cc")
 LIBRARY = Path(meshla.__file__).with_name("libmeshla.so")
 # NCCL lets ranks share one GPU if it takes them for different hosts.
 APART = "sh", "-c", 'NCCL_HOSTID=rank$OMPI_COMM_WORLD_RANK exec "$@"', "-"
+
+
+def build(name, *options):
+    folder = ROOT / "build" / name
+    succeed("cmake", "-S", ROOT, "-B", folder, "-DMESHLA_TESTS=ON", *options)
+    succeed("cmake", "--build", folder, "--parallel", os.cpu_count())
+    return folder
+
+
+def scipy_lapack():
+    """The C tests borrow SciPy's OpenBLAS, so that they need none from the system."""
+    loaded = re.findall(r"=> (\S*libscipy_openblas\S*)", succeed("ldd", cython_lapack.__file__))
+    return loaded[:1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+def test_core_under_sanitizers(sanitizer):
+    folder = build(sanitizer.split(",")[0], f"-DMESHLA_SANITIZE={sanitizer}", "-DMESHLA_CUDA=OFF")
+    # Older sanitizer runtimes crash when the kernel randomises addresses widely.
+    output = succeed("setarch", "-R", folder / "tests/c/test_core", "cpu", *scipy_lapack())
+    assert " 0 failed" in output
 
 
 def survive_faults(mpi, folder, device, *transport, **variables):

@@ -29,6 +29,7 @@ def stored(x, adjoint):
     return x.conj().T.copy() if adjoint else x
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize(("name", "dtype"), table(["1x1", "2x2"]))
 def test_every_grid(name, dtype):
     layout = LAYOUTS[name]
@@ -90,6 +91,7 @@ def test_a_chain_of_products_reuses_memory(tile):
     assert chain.lower(a).compile().memory_analysis().temp_size_in_bytes < 4 * shard
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_ranges_that_float16_lacks(dtype, tile):
     tile(300)

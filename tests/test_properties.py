@@ -84,6 +84,7 @@ def product(m, n, dtype, **grid):
 ROUTINES = [definite_solve, general_solve, cholesky, inverse, lu, qr, eigh, svd, product]
 
 
+@pytest.mark.numerics
 @seed(int(os.environ.get("TEST_SEED", "0")))
 @settings(max_examples=int(os.environ.get("TEST_EXAMPLES", "16")), deadline=None, database=None)
 @given(

@@ -22,6 +22,7 @@ def _small_tiles(tile):
     tile(TILE)
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize(("name", "dtype"), table(["1x1", "2x2"]))
 def test_lapack_kinds(name, dtype):
     # With four times as many rows as columns, each rank first reduces its own.
@@ -35,6 +36,7 @@ def test_lapack_kinds(name, dtype):
         assert orthogonality_ratio(q) < LIMIT, kind
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("shape", [(48, 48), (901, 26), (37, 60), (5, 1)])
 @pytest.mark.parametrize("name", among("1x1", "2x2", "2x3", "8x1"))
 def test_factors_are_lapacks(name, shape):
@@ -75,6 +77,7 @@ def test_q_is_applied_without_forming_it(name):
     np.testing.assert_array_equal(fetch(linalg.qr(LAYOUTS[name].put(a), "r")), fetch(factor.r()))
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize(
     ("name", "shape", "dtype"),
     [
@@ -128,6 +131,7 @@ def test_least_squares_reserves_an_svd_only_where_it_may_take_one(monkeypatch):
     assert rank == 35
 
 
+@pytest.mark.numerics
 def test_deficient_system_with_a_solution_has_a_small_residual():
     a = with_singular_values((96, 96), "float64", 1e20)
     b = a @ random(96, "float64")

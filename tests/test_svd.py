@@ -38,6 +38,7 @@ def check(a, found, kind="", limit=SPECTRAL_LIMIT):
     return u.shape, vh.shape
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_lapack_spectra(name, dtype):
     m, n = shape = SHAPES[dtype]
@@ -53,7 +54,6 @@ def test_sizes_that_the_grid_does_not_divide(shape):
     assert check(a, linalg.svd(a, sharding=layout.sharding)) == (shape[:1] * 2, shape[1:] * 2)
 
 
-@pytest.mark.numerics
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_as_accurate_as_lapack(dtype, tile):
