@@ -1,13 +1,17 @@
 // The update on Hopper. One warp streams packed blocks into shared memory with the bulk copy
 // engine. Two warpgroups each multiply 64 rows, and while one adds up its partial sums the other
 // has the tensor cores.
+//
+// The card's power limit bounds this kernel. Sharing A's loads in a cluster gains nothing, and
+// taking A from registers is slower.
 #include "device/cuda/warp_product.cuh"
 
 using namespace mla;
 
 namespace {
 
-constexpr int stages = 3, threads = (math_warps + 1) * warp_size;
+// The loading warp has three idle ones for company, since only a warpgroup can give up registers.
+constexpr int stages = 3, threads = (math_warps + 4) * warp_size;
 constexpr int swizzle_period = 8 * line_bytes;
 constexpr int shared_bytes = stages * stage_bytes + swizzle_period;
 
@@ -147,8 +151,7 @@ __device__ void multiply_stage(float (&d)[sums_per_thread], uint32_t stage, uint
 }
 
 // A template, so that neither format's loop holds the other's registers.
-template <bool guarded, bool floats>
-__device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
+template <bool floats> __device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
   // The shuffle tells the compiler that the whole warp agrees.
   const uint32_t warpgroup = from_lane(threadIdx.x / warpgroup_size, 0);
   if (!floats && warpgroup == 1)
@@ -170,7 +173,7 @@ __device__ void consume(const Update &u, const Assignment &mine, Ring ring) {
       for (int t = 0; t < sums_per_thread && !floats; t++)
         sums[t] += partial[t];
     }
-    add_block<!guarded>(u, mine, row_block, floats, sums);
+    add_block<!floats>(u, mine, row_block, floats, sums);
   }
   if (!floats && warpgroup == 0)
     await_turn(0);
@@ -194,12 +197,18 @@ __global__ void __launch_bounds__(threads, 1) update_wgmma(const __grid_constant
   }
   __syncthreads();
   const uint32_t base = (shared_address(memory) + swizzle_period - 1) & ~(swizzle_period - 1U);
-  if (from_lane(threadIdx.x / warp_size, 0) == math_warps)
-    produce(u, mine, {base, full, empty});
-  else if (guarded && from_lane(static_cast<int>(needs_floats(u.findings)), 0))
-    consume<guarded, true>(u, mine, {base, full, empty});
-  else
-    consume<guarded, false>(u, mine, {base, full, empty});
+  const uint32_t warp = from_lane(threadIdx.x / warp_size, 0);
+  if (warp >= math_warps) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
+    if (warp == math_warps)
+      produce(u, mine, {base, full, empty});
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 224;");
+    if (guarded && from_lane(static_cast<int>(needs_floats(u.findings)), 0))
+      consume<true>(u, mine, {base, full, empty});
+    else
+      consume<false>(u, mine, {base, full, empty});
+  }
 }
 
 #else
