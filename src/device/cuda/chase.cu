@@ -247,52 +247,10 @@ __global__ void __launch_bounds__(threads)
   }
 }
 
-// One block for each U_k, and a thread for each of its rows. Column j of U is
-// v_j - sum of u_i (v_i^H v_j) over i < j.
-template <class T>
-__global__ void __launch_bounds__(2 * widest)
-    join_sweeps(Matrix<T> vectors, int width, Matrix<T> u, Matrix<T> v) {
-  __shared__ T products[widest * (widest - 1) / 2];
-  const auto count = static_cast<int>(v.cols), row = static_cast<int>(threadIdx.x);
-  const int64_t top = static_cast<int64_t>(blockIdx.x) * width;
-  const int64_t target = static_cast<int64_t>(blockIdx.x) * (width + count);
-  for (int index = row; index < (width + count) * count; index += 2 * widest) {
-    const int r = index / count, j = index % count;
-    const bool inside = j <= r && r < j + width && top + r < vectors.rows;
-    v(target + r, j) = inside ? vectors(top + r, j) : T{};
-  }
-  __syncthreads();
-  for (int index = row; index < count * count; index += 2 * widest) {
-    const int j = index / count, i = index % count;
-    if (i >= j)
-      continue;
-    T sum{};
-#pragma unroll 8
-    for (int r = j; r < i + width; r++)
-      sum = sum + conjugate(v(target + r, i)) * v(target + r, j);
-    products[j * (j - 1) / 2 + i] = sum;
-  }
-  __syncthreads();
-  if (row >= width + count)
-    return;
-  T mine[widest];
-  for (int j = 0; j < count; j++) {
-    T entry = v(target + row, j);
-#pragma unroll 8
-    for (int i = 0; i < j; i++)
-      entry = subtract_product(entry, mine[i], products[j * (j - 1) / 2 + i]);
-    u(target + row, j) = mine[j] = entry;
-  }
-}
-
 } // namespace
 
 void mla_chase_load() {
-  for_each_type([](auto zero) {
-    using T = decltype(zero);
-    load_kernel(chase<T>);
-    load_kernel(join_sweeps<T>);
-  });
+  for_each_type([](auto zero) { load_kernel(chase<decltype(zero)>); });
 }
 
 void mla_launch_chase(cudaStream_t stream, mla_sweeps s) {
@@ -304,14 +262,5 @@ void mla_launch_chase(cudaStream_t stream, mla_sweeps s) {
     chase<T><<<blocks, threads, 0, stream>>>(Matrix<T>(s.band), static_cast<int>(s.width),
                                              static_cast<int>(s.first), static_cast<int>(s.count),
                                              Matrix<T>(s.vectors), s.progress);
-  });
-}
-
-void mla_launch_join_sweeps(cudaStream_t stream, mla_view vectors, int64_t width, mla_view u,
-                            mla_view v) {
-  with_type(v.type, [&](auto zero) {
-    using T = decltype(zero);
-    join_sweeps<T><<<blocks_for(v.rows, width + v.cols), 2 * widest, 0, stream>>>(
-        Matrix<T>(vectors), static_cast<int>(width), Matrix<T>(u), Matrix<T>(v));
   });
 }

@@ -3,7 +3,6 @@
 #include "device/cuda/cuda.h"
 
 #include "base/deadline.h"
-#include "base/workspace.h"
 #include "device/cuda/kernels.h"
 #include "device/cuda/vendor.h"
 
@@ -70,6 +69,7 @@ static bool load_kernels(cuda_device *cuda, mla_error *error) {
   mla_entrywise_load();
   mla_leaf_load();
   mla_chase_load();
+  mla_sweeps_load();
   mla_secular_load();
   mla_split_load();
   cuda->updater = mla_update_load(portable);
@@ -312,30 +312,16 @@ static void chase(mla_device *device, mla_sweeps sweeps) {
   check_launch(device);
 }
 
-/* Of U, and of V: a block of width + sweeps rows for each reflector of a sweep. */
-static int64_t stack_bytes(mla_view x, int64_t width) {
-  const int64_t bytes = mla_ceil_div(x.rows, width) * 2 * width * width * mla_type_bytes(x.type);
-  return mla_ceil_div(bytes, MLA_ALIGNMENT) * MLA_ALIGNMENT;
-}
-
 static size_t undo_sweeps_bytes(mla_view x, int64_t width) {
-  return (size_t)(2 * stack_bytes(x, width) + width * x.cols * mla_type_bytes(x.type));
+  (void)x, (void)width;
+  return 0;
 }
 
-/* The sweeps' k-th reflectors are joined into I - U_k V_k^H, for all k at once. */
 static void undo_sweeps(mla_device *device, mla_view vectors, int64_t width, mla_view x,
                         void *scratch) {
-  const int64_t height = width + vectors.cols, blocks = mla_ceil_div(x.rows, width);
-  const mla_view u = mla_dense(scratch, x.type, blocks * height, vectors.cols, true);
-  const mla_view v = mla_dense_like(u.data + stack_bytes(x, width), u);
-  const mla_view sums = mla_dense(v.data + stack_bytes(x, width), x.type, v.cols, x.cols, true);
-  mla_launch_join_sweeps(device->stream, vectors, width, u, v);
+  (void)scratch;
+  mla_launch_undo_sweeps(device->stream, vectors, width, x);
   check_launch(device);
-  for (int64_t k = 0; k < blocks; k++) {
-    const mla_view x_k = mla_rows(x, k * width, mla_min(height, x.rows - k * width));
-    mla_gemm(device, 1, mla_adjoint(mla_rows(v, k * height, x_k.rows)), x_k, 0, sums);
-    mla_gemm(device, -1, mla_rows(u, k * height, x_k.rows), sums, 1, x_k);
-  }
 }
 
 static void secular_vectors(mla_device *device, const mla_pole *poles, const mla_root *roots,

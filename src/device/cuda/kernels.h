@@ -33,9 +33,9 @@ void mla_launch_leaf(cudaStream_t stream, mla_view u, bool unit, mla_view b);
 
 void mla_chase_load(void);
 void mla_launch_chase(cudaStream_t stream, mla_sweeps sweeps);
-/* U and V are row-major stacks of blocks, each with width + V.cols rows. */
-void mla_launch_join_sweeps(cudaStream_t stream, mla_view vectors, int64_t width, mla_view u,
-                            mla_view v);
+
+void mla_sweeps_load(void);
+void mla_launch_undo_sweeps(cudaStream_t stream, mla_view vectors, int64_t width, mla_view x);
 
 void mla_secular_load(void);
 void mla_launch_secular_vectors(cudaStream_t stream, const mla_pole *poles, const mla_root *roots,
