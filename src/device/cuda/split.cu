@@ -7,8 +7,9 @@ using namespace mla;
 
 namespace {
 
-// A thread block takes a band of rows, and each thread one chunk of a row in every depth block.
-constexpr int chunk = 8, chunks = block_depth / chunk, band = 32, threads = band * chunks;
+// A thread block takes a band of rows, whose threads take a row's chunks in turn.
+constexpr int chunk = 8, chunks = block_depth / chunk, tallest_band = 32;
+constexpr int threads = tallest_band * chunks;
 constexpr int lowest_exponent = -100, highest_exponent = 100, exponent_bias = 127;
 constexpr int mantissa_bits = 23, faint_exponent = -17, small_exponent = -9;
 
@@ -18,6 +19,7 @@ struct Factor {
   float *weights; // of the columns, or null
   int complex;    // 1 or 0
   bool conjugate, doubled, vectors;
+  int band;
   unsigned bands;
 };
 
@@ -33,22 +35,30 @@ struct Chunk {
 
 // This thread's part. Neighbouring threads read neighbouring memory in either storage order.
 struct Place {
-  int factor, row_in_band, chunk_in_block;
+  int row_in_band, turn; // among the threads of that row
+  int first, step;       // of its chunks' columns
   int64_t row;
 
-  __device__ Place(const Factors &both, unsigned band_index)
-      : factor(band_index >= both.of[0].bands) {
-    const int thread = static_cast<int>(threadIdx.x);
-    const bool along = both.of[factor].source.col_step == 1;
-    row_in_band = along ? thread / chunks : thread % band;
-    chunk_in_block = along ? thread % chunks : thread / band;
-    row = int64_t{band_index - factor * both.of[0].bands} * band + row_in_band;
-  }
-
-  __device__ int first(int depth_block) const {
-    return depth_block * block_depth + chunk_in_block * chunk;
+  __device__ Place(const Factor &f, int band, unsigned band_index) {
+    const int thread = static_cast<int>(threadIdx.x), turns = threads / band;
+    const bool along = f.source.col_step == 1;
+    row_in_band = along ? thread / turns : thread % band;
+    turn = along ? thread % turns : thread / band;
+    first = turn * chunk;
+    step = turns * chunk;
+    row = int64_t{band_index} * band + row_in_band;
   }
 };
+
+// In a launch with a thread block for each band of both factors.
+__device__ int my_factor(const Factors &both) {
+  return blockIdx.x >= both.of[0].bands;
+}
+
+__device__ Place my_place(const Factors &both) {
+  const Factor &f = both.of[my_factor(both)];
+  return {f, f.band, blockIdx.x - my_factor(both) * both.of[0].bands};
+}
 
 __device__ Chunk load_vectors(const float *from) {
   const float4 a = __ldg(reinterpret_cast<const float4 *>(from));
@@ -101,7 +111,7 @@ constexpr int bands_at_once = 16;
 __global__ void measure_columns(const __grid_constant__ Factors both, int factor) {
   __shared__ int largest[block_depth];
   const Factor &f = both.of[factor];
-  const Place me(both, factor * both.of[0].bands);
+  const Place me(f, tallest_band, blockIdx.x * bands_at_once);
   const int depth_block = static_cast<int>(blockIdx.y), thread = static_cast<int>(threadIdx.x);
   if (thread < block_depth)
     largest[thread] = 0;
@@ -109,15 +119,15 @@ __global__ void measure_columns(const __grid_constant__ Factors both, int factor
   int mine[chunk] = {};
 #pragma unroll 4
   for (int b = 0; b < bands_at_once; b++) {
-    const int64_t row = (int64_t{blockIdx.x} * bands_at_once + b) * band + me.row_in_band;
-    const Chunk c = load(f, row, me.first(depth_block));
+    const Chunk c =
+        load(f, me.row + int64_t{b} * tallest_band, depth_block * block_depth + me.first);
 #pragma unroll
     for (int i = 0; i < chunk; i++)
       mine[i] = max(mine[i], magnitude(c.x[i]));
   }
 #pragma unroll
   for (int i = 0; i < chunk; i++)
-    atomicMax(&largest[me.first(0) + i], mine[i]);
+    atomicMax(&largest[me.first + i], mine[i]);
   __syncthreads();
   if (thread < block_depth)
     atomicMax(reinterpret_cast<int *>(f.weights) + int64_t{depth_block} * block_depth + thread,
@@ -137,14 +147,14 @@ __global__ void balance_columns(float *a, float *b, int complex) {
 
 // Collective over the thread block, and to be called once.
 __device__ int row_exponent(const Factor &f, const Place &me) {
-  __shared__ int largest[band];
-  if (threadIdx.x < band)
+  __shared__ int largest[tallest_band];
+  if (threadIdx.x < tallest_band)
     largest[threadIdx.x] = 0;
   __syncthreads();
   int mine = 0;
 #pragma unroll 4
-  for (int d = 0; d < f.packed.depth_blocks; d++) {
-    const Chunk c = load_weighted(f, me.row, me.first(d));
+  for (int k = me.first; k < f.packed.depth_blocks * block_depth; k += me.step) {
+    const Chunk c = load_weighted(f, me.row, k);
 #pragma unroll
     for (const float x : c.x)
       mine = max(mine, magnitude(x));
@@ -156,18 +166,18 @@ __device__ int row_exponent(const Factor &f, const Place &me) {
 
 // A row is sparse if fewer than 55% of its entries are within 2^-9 of its largest.
 __global__ void survey(const __grid_constant__ Factors both) {
-  __shared__ int large[band], nonzero[band], faint[band];
-  const Place me(both, blockIdx.x);
-  const Factor &f = both.of[me.factor];
-  if (threadIdx.x < band)
+  __shared__ int large[tallest_band], nonzero[tallest_band], faint[tallest_band];
+  const Place me = my_place(both);
+  const Factor &f = both.of[my_factor(both)];
+  if (threadIdx.x < tallest_band)
     large[threadIdx.x] = nonzero[threadIdx.x] = faint[threadIdx.x] = 0;
   const int exponent = row_exponent(f, me);
   const float small = power_of_two(exponent + small_exponent);
   const float least = power_of_two(exponent + faint_exponent);
   int large_count = 0, nonzero_count = 0, faint_count = 0;
 #pragma unroll 4
-  for (int d = 0; d < f.packed.depth_blocks; d++) {
-    const Chunk c = load_weighted(f, me.row, me.first(d));
+  for (int k = me.first; k < f.packed.depth_blocks * block_depth; k += me.step) {
+    const Chunk c = load_weighted(f, me.row, k);
 #pragma unroll
     for (int i = 0; i < chunk; i++) {
       const float size = f.complex ? fmaxf(fabsf(c.x[i]), fabsf(c.x[i ^ 1])) : fabsf(c.x[i]);
@@ -181,11 +191,11 @@ __global__ void survey(const __grid_constant__ Factors both) {
   atomicAdd(&faint[me.row_in_band], faint_count);
   __syncthreads();
   const int i = me.row_in_band;
-  if (me.chunk_in_block != 0 || (nonzero[i] == 0 && exponent <= highest_exponent))
+  if (me.turn != 0 || (nonzero[i] == 0 && exponent <= highest_exponent))
     return;
   const bool sparse = 20 * int64_t{large[i]} < 11 * (f.source.cols << f.complex);
   unsigned found = (faint[i] ? has_faint_entry : 0) | (sparse ? has_sparse_row : 0);
-  found <<= me.factor * factor_bits;
+  found <<= my_factor(both) * factor_bits;
   if ((sparse && faint[i]) || exponent > highest_exponent)
     found |= out_of_range;
   if (found & ~*both.findings)
@@ -218,8 +228,8 @@ __device__ void store(const Packed &packed, int64_t row, int first, const Chunk 
 }
 
 __global__ void split(const __grid_constant__ Factors both) {
-  const Place me(both, blockIdx.x);
-  const Factor &f = both.of[me.factor];
+  const Place me = my_place(both);
+  const Factor &f = both.of[my_factor(both)];
   const bool floats = needs_floats(both.findings);
   const int exponent = floats ? 0 : row_exponent(f, me);
   if (me.row >= f.source.rows)
@@ -227,21 +237,31 @@ __global__ void split(const __grid_constant__ Factors both) {
   const float scale = floats ? 1 : power_of_two(top_exponent - exponent);
   const float imaginary_scale = f.conjugate ? -scale : scale;
   const int64_t row = f.doubled ? 2 * me.row : me.row;
-  if (me.chunk_in_block < (f.doubled ? 2 : 1))
-    f.packed.scales[row + me.chunk_in_block] = power_of_two(exponent);
+  if (me.turn < (f.doubled ? 2 : 1))
+    f.packed.scales[row + me.turn] = power_of_two(exponent);
 #pragma unroll 4
-  for (int d = 0; d < f.packed.depth_blocks; d++) {
-    Chunk c = floats ? load(f, me.row, me.first(d)) : load_weighted(f, me.row, me.first(d));
+  for (int k = me.first; k < f.packed.depth_blocks * block_depth; k += me.step) {
+    Chunk c = floats ? load(f, me.row, k) : load_weighted(f, me.row, k);
     Chunk turned;
 #pragma unroll
     for (int i = 0; i < chunk; i += 2) {
       turned.x[i + 1] = c.x[i] *= scale;
       turned.x[i] = -(c.x[i + 1] *= imaginary_scale);
     }
-    store(f.packed, row, me.first(d) ^ both.reversal, c, floats);
+    store(f.packed, row, k ^ both.reversal, c, floats);
     if (f.doubled)
-      store(f.packed, row + 1, me.first(d) ^ both.reversal, turned, floats);
+      store(f.packed, row + 1, k ^ both.reversal, turned, floats);
   }
+}
+
+// Rows are read for their scale and then again, so a band must be small enough to stay in the
+// cache. A column-major one still takes whole 32-byte sectors.
+int band_for(mla_view v) {
+  constexpr int most_bytes = 32 << 10;
+  int band = tallest_band;
+  while (band > (v.row_major ? 2 : 8) && band * v.cols * mla_type_bytes(v.type) > most_bytes)
+    band /= 2;
+  return band;
 }
 
 Factor describe(mla_product product, int factor) {
@@ -255,7 +275,8 @@ Factor describe(mla_product product, int factor) {
           v.conjugated,
           complex && factor,
           v.row_major && offsets % sizeof(float4) == 0,
-          factor && shares_packing(product) ? 0 : blocks_for(v.rows, band)};
+          band_for(v),
+          factor && shares_packing(product) ? 0 : blocks_for(v.rows, band_for(v))};
 }
 
 } // namespace
@@ -284,7 +305,8 @@ void mla_launch_split(cudaStream_t stream, mla_product product) {
     const unsigned depth_blocks = a.packed.depth_blocks;
     cudaMemsetAsync(product.packed, 0, header(product).bytes(), stream);
     for (int factor = 0; factor < 2; factor++) {
-      const dim3 blocks(blocks_for(both.of[factor].bands, bands_at_once), depth_blocks);
+      const int64_t rows = both.of[factor].source.rows;
+      const dim3 blocks(blocks_for(rows, int64_t{bands_at_once} * tallest_band), depth_blocks);
       measure_columns<<<blocks, threads, 0, stream>>>(both, factor);
     }
     balance_columns<<<depth_blocks, block_depth, 0, stream>>>(a.weights, b.weights, a.complex);
