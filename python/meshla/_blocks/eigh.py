@@ -51,11 +51,13 @@ def select_rows(vh: Block, order: jax.Array, subset: Subset) -> Block:
 
 def _in_cusolvermp(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
     """It makes all vectors or none, and may leave close eigenvalues out of order."""
-    values, data = _in_c(a, source, Subset(0, a.cols) if subset.cols.size else subset)
-    if subset.cols.size:
-        vh = select_rows(products.transpose(a.like(data)), jnp.argsort(values), subset)
-        data = products.transpose(vh).data
-    return jnp.sort(values), data
+    if not subset.cols.size:
+        values, data = _in_c(a, source, subset)
+        return jnp.sort(values), data
+    # Its reflectors underflow, and stop being unitary, on a graded matrix or one of low rank.
+    values, data = _in_c(a + norms.last_digit(a), source, Subset(0, a.cols))
+    vh = select_rows(products.transpose(a.like(data)), jnp.argsort(values), subset)
+    return jnp.sort(values), products.transpose(vh).data
 
 
 def _in_jax(a: Block, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:

@@ -36,6 +36,11 @@ def frobenius(a: Block) -> jax.Array:
     return jnp.sqrt(entries.total((a.data * a.data.conj()).real.sum(), a.team))
 
 
+def last_digit(a: Block) -> Block:
+    """Noise of about the size of a square matrix's rounding errors."""
+    return entries.noise(a, 1) * (2 * float(jnp.finfo(a.dtype).eps) / a.rows.size * frobenius(a))
+
+
 def estimate(apply: Callable[[Block, bool], Block], like: Block) -> jax.Array:
     """A lower bound on the 2-norm of apply(x, adjoint), for an operator the size of a square
     matrix, by the power method."""

@@ -74,9 +74,8 @@ def _qr_step(state: _State) -> _State:
 
 
 def _start(a: Block) -> _State:
-    n, eps = a.rows.size, float(jnp.finfo(a.dtype).eps)
-    size = norms.frobenius(a)
-    a = entries.add_diagonal(a, (size == 0).astype(a.dtype))
+    eps = float(jnp.finfo(a.dtype).eps)
+    a = entries.add_diagonal(a, (norms.frobenius(a) == 0).astype(a.dtype))
     f = lu.factor(a)
     # Both estimates are a little short. A wrong bound costs steps, and not accuracy.
     largest = 1.2 * norms.estimate(lambda y, flag: product(a, y, flag), a)
@@ -84,18 +83,13 @@ def _start(a: Block) -> _State:
     known = ratio > 16 * eps
     # No step would move a singular value of 0. Noise in the last digit leaves none that is much
     # smaller than eps / n^1.5.
-    x = (a + entries.noise(a, 1) * jnp.where(known, 0, 2 * eps * size / n)) * (1 / largest)
+    x = (a + entries.keep(norms.last_digit(a), ~known)) * (1 / largest)
     bound = typed_as(jnp.where(known, ratio, eps**2.3), x.data)
     return _State(x, bound, jnp.ones_like(bound), 0)
 
 
-def iterate(a: Block) -> Block:
-    """For a square matrix whose largest entry is about 1. It has no derivative."""
+def _by_qdwh(a: Block) -> Block:
     eps = float(jnp.finfo(a.dtype).eps)
-    if a.rows.size == 0:
-        return a
-    if a.team.cusolvermp:
-        return a.like(run(Routine.POLAR, a.team, [a.rows], _tiles.general(a.team, 0), (a.data,))[0])
 
     def is_moving(state: _State) -> jax.Array:
         unsure = (1 - state.bound > 5 * eps) | (state.change**3 > 5 * eps)
@@ -103,6 +97,31 @@ def iterate(a: Block) -> Block:
 
     state = lax.while_loop(lambda state: _weights(state.bound)[2] > _MILD, _qr_step, _start(a))
     return lax.while_loop(is_moving, _cholesky_step, state).x
+
+
+def mixed(a: Block) -> tuple[Block, Block]:
+    """A^H Q, and the QR factor of the noise that gives Q. cuSOLVERMp's QDWH neither pivots nor
+    mixes, so it gets such a matrix in place of A."""
+    f = qr.factor(entries.noise(a))
+    return adjoint(qr.reflect(a, f, True)), f
+
+
+def _by_cusolvermp(a: Block) -> Block:
+    """Where A is nearly singular the library's factor has short columns. QDWH on that factor
+    lengthens them."""
+    b, f = mixed(a)
+    (data,) = run(Routine.POLAR, a.team, [a.rows], _tiles.general(a.team, 0), (b.data,))
+    u = qr.reflect(adjoint(b.like(data)), f, False)
+    defect = norms.estimate(lambda y, _: product(u, product(u, y), True) - y, u)
+    is_short = defect > 10 * a.rows.size**0.5 * jnp.finfo(a.dtype).eps
+    return lax.cond(is_short, _by_qdwh, lambda u: u, u)
+
+
+def iterate(a: Block) -> Block:
+    """For a square matrix whose largest entry is about 1. It has no derivative."""
+    if a.rows.size == 0:
+        return a
+    return _by_cusolvermp(a) if a.team.cusolvermp else _by_qdwh(a)
 
 
 def squared(a: Block) -> tuple[Block, Block | None]:

@@ -33,12 +33,11 @@ def _by_cusolvermp(a: Block, vectors: bool) -> Arrays:
 
 def _of_square(a: Block, subset: Subset) -> Triplets:
     if a.team.cusolvermp:
-        left, s, right = _by_cusolvermp(a, True)
+        b, f = polar.mixed(a)
+        v, s, wh = _by_cusolvermp(b, True)
         order = jnp.argsort(-s)
-        uh, vh = (
-            eigh.select_rows(x, order, subset) for x in (adjoint(a.like(left)), a.like(right))
-        )
-        return adjoint(uh), subset.of(s[order]), vh
+        wh, vh = (eigh.select_rows(x, order, subset) for x in (a.like(wh), adjoint(a.like(v))))
+        return qr.reflect(adjoint(wh), f, False), subset.of(s[order]), vh
     w = polar.iterate(a)
     eigenvalues, v = eigh.decompose(-product(w, a, True), source=Source.AVERAGE, subset=subset)
     # In this order V is gone before U is made, and can use U's memory.
@@ -64,7 +63,7 @@ def values(a: Block, *, subset: Subset) -> jax.Array:
     unit = norms.unit(a)
     r = polar.squared(norms.scaled(a, unit))[0]
     if a.team.cusolvermp:
-        return subset.of(-jnp.sort(-_by_cusolvermp(r, False)[1])) * unit
+        return subset.of(-jnp.sort(-_by_cusolvermp(polar.mixed(r)[0], False)[1])) * unit
     negative = -product(polar.iterate(r), r, True)
     return _from_eigenvalues(eigh.values(negative, source=Source.AVERAGE, subset=subset)) * unit
 
