@@ -38,7 +38,7 @@ def test_netket():
     ids=["positive", "negative", "square", "tall", "wide"],
 )
 def test_lineax_solutions_and_gradients(name, a, tags, layout):
-    layout, b = LAYOUTS[layout], random(len(a), a.dtype, 1)
+    layout, b = LAYOUTS.get(layout, MAIN), random(len(a), a.dtype, 1)
 
     def gradient(solver):
         def loss(a, b):

@@ -8,7 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import pytest
 from environments import TORCHRUN
-from launch import SHARES_A_GPU, library_path, mpirun, private_network, ranks_pass, run, succeed
+from launch import (
+    SHARES_A_GPU,
+    find,
+    library_path,
+    mpirun,
+    private_network,
+    ranks_pass,
+    run,
+    succeed,
+)
 
 pytestmark = pytest.mark.one_process
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the CPU's runs cover it")
@@ -117,3 +126,20 @@ def test_on_a_gpu(tmp_path_factory):
         ]
     for job in started:
         job.result()
+
+
+@on_gpu
+@SHARES_A_GPU
+def test_over_cuda_aware_mpi():
+    built = succeed(find("openmpi", "ompi_info"), "--parsable", "--all")
+    if "mpi_built_with_cuda_support:value:true" not in built:
+        pytest.skip("this Open MPI was built without CUDA")
+    ranks_pass(
+        mpirun("openmpi", 2),
+        FILES,
+        *("-k", f"not ({LARGE})"),
+        TEST_ROUTE="CUDA_MPI",
+        OMPI_MCA_opal_cuda_support="1",
+        JAX_PLATFORMS="cuda,cpu",
+        CUDA_VISIBLE_DEVICES="0",
+    )

@@ -1,4 +1,4 @@
-"""NetKet's stochastic reconfiguration of an Ising chain on four devices, with each solver."""
+"""NetKet's stochastic reconfiguration of an Ising chain on four CPUs or a GPU, with each solver."""
 
 import sys
 import warnings
@@ -18,7 +18,9 @@ import netket as nk  # noqa: E402
 
 warnings.filterwarnings("ignore", "`ExactSampler")
 theirs = nk.optimizer.solver
-assert jax.sharding.get_abstract_mesh().size == 4
+on_cpu = jax.default_backend() == "cpu"
+assert jax.sharding.get_abstract_mesh().size == 4 or not on_cpu
+grid = (2, 2) if on_cpu else (jax.device_count(), 1)
 chain = nk.graph.Chain(5)
 spins = nk.hilbert.Spin(0.5, N=5)
 ising = nk.operator.IsingJax(spins, chain, h=1.0)
@@ -55,7 +57,7 @@ state = new_state(alpha=2, use_visible_bias=False)
 tensor = nk.optimizer.qgt.QGTJacobianPyTree(state, diag_shift=0.01)
 for reference, solver in [
     (theirs.pinv_smooth(**smooth), ours.pinv_smooth(**smooth)),
-    (theirs.cholesky, theirs.cholesky_distributed(process_grid=(2, 2))),
+    (theirs.cholesky, theirs.cholesky_distributed(process_grid=grid)),
     (theirs.pinv_smooth(**smooth), theirs.pinv_smooth_distributed(**smooth)),
 ]:
     (expected, facts), (found, info) = (
