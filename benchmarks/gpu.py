@@ -33,42 +33,28 @@ def sides(n: int, dtype: Any) -> jax.Array:
 
 
 def speed() -> None:
-    header("type", "n", "matrix", "stock, s", "meshla, s", "ratio", "TFLOP/s", "residuals")
-    for dtype, n, kind in [
-        ("float32", 65536, "random"),
-        ("float32", 65536, "squared-exponential"),
-        ("float32", 32768, "random"),
-        ("float32", 32768, "squared-exponential"),
-        ("float64", 32768, "random"),
-        ("float64", 32768, "squared-exponential"),
-        ("complex64", 32768, "random"),
-        ("complex128", 32768, "random"),
-    ]:
-        a, b = matrix(kind, n, dtype), sides(n, dtype)
-        theirs, mine = seconds(stock, a, b), seconds(ours, a, b)
-        errors = ", ".join(f"{residual(kind, f(a, b), b):.1e}" for f in (stock, ours))
-        rate = n**3 / 3 * (4 if "complex" in dtype else 1) / mine / 1e12
-        times = f"{theirs:.3f}", f"{mine:.3f}", f"{theirs / mine:.2f}"
-        row(dtype, n, kind, *times, f"{rate:.0f}", errors)
-        del a
-
-
-def goals() -> None:
-    """Whole solves, and the ratio that each should reach."""
-    header("job", "type", "n", "stock, s", "meshla, s", "ratio", "goal", "residuals")
+    """Whole solves, and the ratio that some should reach."""
+    timing = "stock, s", "meshla, s", "ratio", "goal"
+    header("job", "type", "n", "matrix", *timing, "TFLOP/s", "residuals")
     cholesky, lu = (stock, ours), (jax.jit(jnp.linalg.solve), jax.jit(linalg.solve))
-    for job, dtype, n, goal in [
-        ("Cholesky", "float32", 65536, 4),
-        ("Cholesky", "float32", 32768, 3.2),
-        ("Cholesky", "float32", 16384, 2),
-        ("Cholesky", "complex64", 32768, 3),
-        ("LU", "float32", 65536, 3),
+    for dtype, n, kind, goal in [
+        ("float32", 16384, "random", 2),
+        ("float32", 32768, "random", 3.2),
+        ("float32", 32768, "squared-exponential", ""),
+        ("float32", 65536, "random", 4),
+        ("float32", 65536, "squared-exponential", ""),
+        ("complex64", 32768, "random", 3),
+        ("float64", 32768, "random", ""),
+        ("complex128", 32768, "random", ""),
+        ("float32", 65536, "general", 3),
     ]:
-        kind, functions = ("general", lu) if job == "LU" else ("random", cholesky)
+        job, functions, share = ("LU", lu, 2) if kind == "general" else ("Cholesky", cholesky, 1)
         a, b = matrix(kind, n, dtype), sides(n, dtype)
         (theirs, x), (mine, y) = (timed(f, a, b) for f in functions)
         errors = ", ".join(f"{residual(kind, z, b):.1e}" for z in (x, y))
-        row(job, dtype, n, f"{theirs:.3f}", f"{mine:.3f}", f"{theirs / mine:.2f}", goal, errors)
+        rate = share * n**3 / 3 * (4 if "complex" in dtype else 1) / mine / 1e12
+        times = f"{theirs:.4f}", f"{mine:.4f}", f"{theirs / mine:.2f}"
+        row(job, dtype, n, kind, *times, goal, f"{rate:.0f}", errors)
         del a
 
 
@@ -151,6 +137,6 @@ def largest(n: int = 131072) -> None:
 
 if __name__ == "__main__":
     print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}")
-    parts = {part.__name__: part for part in (largest, goals, speed, sizes, error, noise)}
+    parts = {part.__name__: part for part in (largest, speed, sizes, error, noise)}
     for name in sys.argv[1:] or parts:
         parts[name]()
