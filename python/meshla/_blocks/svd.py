@@ -34,9 +34,11 @@ def _by_cusolvermp(a: Block, vectors: bool) -> Arrays:
 def _of_square(a: Block, subset: Subset) -> Triplets:
     if a.team.cusolvermp:
         b, f = polar.mixed(a)
-        v, s, wh = _by_cusolvermp(b, True)
+        left, s, right = _by_cusolvermp(b, True)
         order = jnp.argsort(-s)
-        wh, vh = (eigh.select_rows(x, order, subset) for x in (a.like(wh), adjoint(a.like(v))))
+        wh, vh = (
+            eigh.select_rows(x, order, subset) for x in (a.like(right), adjoint(a.like(left)))
+        )
         return qr.reflect(adjoint(wh), f, False), subset.of(s[order]), vh
     w = polar.iterate(a)
     eigenvalues, v = eigh.decompose(-product(w, a, True), source=Source.AVERAGE, subset=subset)
