@@ -1,4 +1,4 @@
-// Applies the reflectors of bulge chasing one by one, which takes a third of the arithmetic of
+// Applies the reflectors of bulge chasing one by one, which takes five eighths of the arithmetic of
 // block reflectors, and one launch for a group of sweeps.
 //
 // The sweeps' k-th reflectors act on a window of 128 rows of X. A team of four lanes keeps a column
