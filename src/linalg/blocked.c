@@ -58,7 +58,7 @@ mla_product mla_pack(mla_device *device, double alpha, mla_view a, mla_view b,
                          packing.accuracy,
                          packing.first_columns_last,
                          packing.arithmetic,
-                         {packing.peaks[0], packing.peaks[1]}};
+                         .peaks = {packing.peaks[0], packing.peaks[1]}};
   const mla_product_size size = mla_size_of_product(product);
   if (mla_is_empty(a) || mla_is_empty(b) || !fits(device, size, packing) ||
       !pays(device, size, packing) || !packing.arithmetic->pack(device, product))
@@ -140,18 +140,21 @@ mla_view mla_in_double(mla_device *device, mla_view v, void *buffer) {
   return wide;
 }
 
-/* Halving T leaves all but a thin diagonal of the work to the fast update. */
-void mla_solve_tile(mla_device *device, mla_triangle triangle, mla_view t, mla_view b,
-                    mla_packing packing) {
-  const int64_t leaf = device->ops->leaf_width(t.type, triangle);
-  if (t.cols <= leaf || b.cols < FEW) {
-    mla_trsm(device, triangle, t, b);
-    return;
-  }
-  const int64_t n1 = mla_ceil_div(t.cols, leaf) / 2 * leaf, n2 = t.cols - n1;
-  const int64_t first = triangle.lower ? 0 : n2, second = triangle.lower ? n1 : 0;
+void mla_solve_in_two(mla_device *device, mla_triangle triangle, mla_view t, int64_t n1, mla_view b,
+                      mla_packing packing) {
+  const int64_t n2 = t.cols - n1, first = triangle.lower ? 0 : n2, second = triangle.lower ? n1 : 0;
   const mla_view b1 = mla_rows(b, first, n1), b2 = mla_rows(b, second, n2);
   mla_solve_tile(device, triangle, mla_block(t, first, first, n1, n1), b1, packing);
   mla_multiply(device, -1, mla_block(t, second, first, n2, n1), b1, b2, packing);
   mla_solve_tile(device, triangle, mla_block(t, second, second, n2, n2), b2, packing);
+}
+
+/* Halving T leaves all but a thin diagonal of the work to the fast update. */
+void mla_solve_tile(mla_device *device, mla_triangle triangle, mla_view t, mla_view b,
+                    mla_packing packing) {
+  const int64_t leaf = device->ops->leaf_width(t.type, triangle);
+  if (t.cols <= leaf || b.cols < FEW)
+    mla_trsm(device, triangle, t, b);
+  else
+    mla_solve_in_two(device, triangle, t, mla_ceil_div(t.cols, leaf) / 2 * leaf, b, packing);
 }

@@ -51,3 +51,7 @@ mla_view mla_in_double(mla_device *device, mla_view v, void *buffer);
 /* B = T^-1 B */
 void mla_solve_tile(mla_device *device, mla_triangle triangle, mla_view t, mla_view b,
                     mla_packing packing);
+
+/* The same, with the `n1` rows of B that are solved first done on their own. */
+void mla_solve_in_two(mla_device *device, mla_triangle triangle, mla_view t, int64_t n1, mla_view b,
+                      mla_packing packing);

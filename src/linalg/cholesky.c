@@ -12,6 +12,8 @@
 #include "dist/progress.h"
 #include "host/trace.h"
 
+static const mla_triangle triangle = {true, MLA_POSITIVE_DIAGONAL};
+
 typedef struct buffers {
   /* The next panel is filled while an update reads this one. An update that reads packed factors
    * is done with the panel itself, so then the two are the same. */
@@ -79,21 +81,41 @@ static mla_product pack_panel(mla_matrix a, mla_panel l21, const buffers *b) {
              : set_aside(mla_device_of(a), product, packing);
 }
 
+/* The first columns of a kernel matrix's factor are by far the largest. A sum that began with them
+ * would round each later term at their size, or lose it, so they are subtracted on their own. */
+static int64_t leading_columns(mla_matrix a, int64_t k) {
+  const int64_t leaf = mla_device_of(a)->ops->leaf_width(a.local.type, triangle);
+  return k == 0 && a.rows->count > 1 ? mla_min(leaf, a.rows->tiles[0].size / 2) : 0;
+}
+
+static void factor_tile(mla_device *device, mla_view a, int64_t n1, const buffers *b,
+                        mla_pivot_place place, mla_factor_info *factor_info) {
+  const int64_t n2 = a.cols - n1;
+  const mla_view a11 = mla_block(a, 0, 0, n1, n1), a21 = mla_block(a, n1, 0, n2, n1);
+  const mla_view a22 = mla_block(a, n1, n1, n2, n2);
+  mla_factor_tile(device, a11, b->scratch, place, factor_info);
+  mla_trsm(device, triangle, mla_conjugate(a11), mla_transpose(a21));
+  mla_update(device, MLA_FOREGROUND, a22, (mla_product){.alpha = -1, a21, a21},
+             &(mla_strip){.cols = n2, .triangular = true}, 1);
+  place.row += n1;
+  mla_factor_tile(device, a22, b->scratch, place, factor_info);
+}
+
 /* Turns tile column k into L11 and L21, and gives every rank what it needs of L21. */
 static mla_panel factor_panel(mla_matrix a, int64_t k, const buffers *b,
                               mla_factor_info *factor_info) {
   mla_device *device = mla_device_of(a);
   const mla_tile tile = a.rows->tiles[k];
   const mla_view a11 = mla_diagonal_tile(a, k);
+  const int64_t leading = leading_columns(a, k);
   if (mla_owns_diagonal(a, k))
-    mla_factor_tile(device, a11, b->scratch, (mla_pivot_place){k + 1, tile.origin}, factor_info);
+    factor_tile(device, a11, leading, b, (mla_pivot_place){k + 1, tile.origin}, factor_info);
   if (k + 1 == a.rows->count)
     return (mla_panel){0};
   if (mla_owns(a.cols, k)) {
     const mla_view l11 = mla_broadcast_view(a.rows->comm, tile.owner, a11, b->diagonal);
     const mla_view a21 = mla_rows_from(mla_column(a, k), a.rows, k + 1);
-    mla_solve_tile(device, (mla_triangle){true, MLA_POSITIVE_DIAGONAL}, mla_conjugate(l11),
-                   mla_transpose(a21), b->solve);
+    mla_solve_in_two(device, triangle, mla_conjugate(l11), leading, mla_transpose(a21), b->solve);
   }
   return mla_share_panel(a, k, k + 1, b->panels[k % 2]);
 }
