@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import sys
-import time
 
 from jobs import Function, normal, wide
 
 # isort: split
 import jax
 import jax.numpy as jnp
-from common import KINDS, build, exact_product, header, kernel, matrix, residual, row
+from common import KINDS, build, exact_product, header, kernel, matrix, residual, row, timed
 from meshla import linalg
 
 FACTORS = jnp.linalg.cholesky, linalg.cholesky
@@ -52,16 +51,20 @@ def noise(n: int = 16384) -> None:
         row(dtype, *errors, min(theirs), min(mine), sorted(theirs - mine) or "none")
 
 
-def largest(n: int = 131072) -> None:
-    header("n", "build and solve, s", "TFLOP/s", "matrix, GiB", "peak, GiB", "residual")
-    b, kind = normal((n,), "float32"), "squared-exponential"
-    program = jax.jit(lambda b: linalg.solve(build(kind, n, "float32"), b, assume_a="pos"))
-    solve, start = program.lower(b).compile(), time.perf_counter()
-    x = solve(b).block_until_ready()
-    elapsed = time.perf_counter() - start
-    peak = jax.devices()[0].memory_stats()["peak_bytes_in_use"]
-    figures = f"{elapsed:.2f}", f"{n**3 / 3e12 / elapsed:.0f}", n * n * 4 // 2**30
-    row(n, *figures, f"{peak / 2**30:.1f}", f"{residual(kind, x, b):.1e}")
+def largest(kind: str = "squared-exponential") -> None:
+    """The peak only rises, so the job that needs more comes last."""
+
+    def solve(b: jax.Array) -> jax.Array:
+        return linalg.solve(build(kind, len(b), b.dtype), b, assume_a="pos")
+
+    header("type", "n", "s", "TFLOP/s", "matrix, GB", "estimate, GB", "peak, GB", "residual")
+    for dtype, n in [("float32", 131072), ("float64", 94208)]:
+        b = normal((n,), dtype)
+        elapsed, x = timed(jax.jit(solve).lower(b).compile(), [b])
+        peak = jax.devices()[0].memory_stats()["peak_bytes_in_use"]
+        sizes = n * n * b.itemsize, linalg.memory_estimate(solve, b), peak
+        times = f"{elapsed:.2f}", f"{n**3 / 3e12 / elapsed:.0f}"
+        row(dtype, n, *times, *(f"{it / 1e9:.1f}" for it in sizes), f"{residual(kind, x, b):.1e}")
 
 
 if __name__ == "__main__":

@@ -57,6 +57,13 @@ def test_overwriting_saves_the_copy():
     assert kept - overwritten == 4 * N * N // 8
 
 
+def test_masks_are_not_taken_for_stored_arrays():
+    """Scaling compares each entry several times, and a flag is far smaller than a float64."""
+    a = Shape((N, N), "float64")
+    estimate = linalg.memory_estimate(linalg.lu_factor, a, overwrite_a=True, device="cpu")
+    assert 1 < estimate / (8 * N * N) < 1.15
+
+
 @pytest.mark.parametrize("grid", [(1, 1), (4, 2)])
 def test_own_functions_get_the_grid_with_or_without_a_keyword(grid):
     functions = lambda a: linalg.inv(a), lambda a, sharding: linalg.inv(a, sharding=sharding)

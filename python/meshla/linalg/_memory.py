@@ -157,10 +157,13 @@ class _Schedule:
             return operands[:1]
         buffers = frozenset[_Buffer]().union(*(value.buffers for value in operands))
         largest = max((buffer.size for buffer in buffers), default=0)
-        # What is much smaller than its source is computed at once, which frees the source.
+        # What has far fewer entries than its source is computed at once, which frees the source.
+        given = [getattr(variable.aval, "shape", ()) for variable in equation.invars]
         return [
-            self.store(_Value(buffers), size) if 4 * size < largest else _Value(buffers)
-            for size in sizes
+            self.store(_Value(buffers), size)
+            if 4 * size < largest and variable.aval.shape not in given
+            else _Value(buffers)
+            for size, variable in zip(sizes, equation.outvars, strict=True)
         ]
 
     def run(self, program: Any, operands: Sequence[_Value], scope: _Scope) -> list[_Value]:
