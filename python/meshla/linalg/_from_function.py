@@ -24,6 +24,7 @@ from meshla._sharding.padding import is_eager, unpad
 __all__ = ["from_function"]
 
 _Entry = Callable[[Any, Any], ArrayLike]
+_WARP = 32
 
 
 def _strip_height(rows: int, point_size: int) -> int:
@@ -37,6 +38,24 @@ def _extend(points: jax.Array, axis: int, multiple: int) -> jax.Array:
     """With real points, where zeros might make f or its gradient NaN."""
     extra = [(0, -size % multiple * (i == axis)) for i, size in enumerate(points.shape)]
     return jnp.pad(points, extra, mode="edge") if extra[axis][1] else points
+
+
+def _with_short_vectors(f: _Entry, x: Any, z: Any) -> tuple[Callable[..., Any], list[jax.Array]]:
+    """A function g and the short vectors that f closes over, where f(s, t) = g(s, t, vectors)."""
+    points = jax.tree.map(lambda y: jnp.zeros_like(y, shape=y.shape[1:]), (x, z))
+    traced = jax.make_jaxpr(lambda s, t: jnp.asarray(f(s, t)))(*points)
+    short = {
+        i: c
+        for i, c in enumerate(traced.consts)
+        if isinstance(c, jax.core.Tracer) and c.ndim == 1 and 1 < c.size < _WARP
+    }
+
+    def g(s: Any, t: Any, vectors: list[jax.Array]) -> Any:
+        given = dict(zip(short, vectors, strict=True))
+        constants = [given.get(i, c) for i, c in enumerate(traced.consts)]
+        return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves((s, t)))[0]
+
+    return g, list(short.values())
 
 
 def _tabulate(f: _Entry, grid: Grid, eager: bool, x: Any, z: Any) -> jax.Array:
@@ -55,17 +74,20 @@ def _tabulate(f: _Entry, grid: Grid, eager: bool, x: Any, z: Any) -> jax.Array:
 
     def in_strips(y: jax.Array) -> jax.Array:
         point = y.shape[1:]
-        y = _extend(_extend(put(y), 0, p).reshape(p, block, *point), 1, height)
+        y = _extend(_extend(y, 0, p).reshape(p, block, *point), 1, height)
         return put(y.reshape(p, count, height, *point).swapaxes(0, 1), None, rows)
 
-    strips, z = (
-        jax.tree.map(in_strips, x),
-        jax.tree.map(lambda y: put(_extend(put(y), 0, q), cols), z),
-    )
+    x, z = jax.tree.map(put, (x, z))
+    # A GPU is slow to sum a whole strip into a short vector, such as the gradient of a kernel's
+    # length scales. So each column gets its own copy of such a vector.
+    g, vectors = _with_short_vectors(f, x, z)
+    vectors = [jnp.broadcast_to(put(v), (n, len(v))) for v in vectors]
+    strips = jax.tree.map(in_strips, x)
+    columns = jax.tree.map(lambda y: put(_extend(y, 0, q), cols), (z, vectors))
 
     @jax.checkpoint
     def tabulate(strip: Any) -> jax.Array:
-        values = jnp.asarray(jax.vmap(jax.vmap(lambda s: jax.vmap(lambda t: f(s, t))(z)))(strip))
+        values = jax.vmap(jax.vmap(lambda s: jax.vmap(functools.partial(g, s))(*columns)))(strip)
         if values.ndim != 3:
             raise ValueError(f"f(x[i], z[j]) must be a scalar, not of shape {values.shape[3:]}.")
         return put(values, rows, None, cols)
