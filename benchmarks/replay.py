@@ -220,7 +220,7 @@ def others() -> None:
         Job("eigh", "float64", 131072, 4, 4),
         Job("eigh", "float64", 262144, 8, 8),
         Job("lu", "float64", 262144, 4, 4),
-        Job("cholesky", "float64", 786432, 8, 8),
+        Job("cholesky", "float64", 737280, 8, 8),
         # These three have been measured.
         Job("eigh", "float64", 16384, 1, 1),
         Job("lu", "float64", 32768, 1, 1),

@@ -100,20 +100,20 @@ def compile_points(options: argparse.Namespace) -> dict[Point, list[Function]]:
         return dict(zip(points, pool.map(compile_point, points), strict=True))
 
 
-def seconds(program: Function, arrays: Any, budget: float) -> float:
+def seconds(program: Function, arrays: Any, budget: float, warm: bool) -> float:
     """The median of the calls that fill the budget, after one that warms up."""
     first = timed(program, arrays)[0]
-    return first if first >= LONG else median_seconds(program, arrays, budget, most=19)
+    return first if warm and first >= LONG else median_seconds(program, arrays, budget, most=19)
 
 
 def time_points(programs: dict[Point, list[Function]], options: argparse.Namespace) -> None:
     header("routine", "type", "batch", "n", "stock, ms", "meshla, ms", "ratio")
     for _, series in itertools.groupby(programs, lambda point: (*point[:2], point[2] > 1)):
-        for point in series:
+        for done, point in enumerate(series):
             make, *routines = programs[point]
             try:
                 arrays = make()
-                ours, stock = (seconds(program, arrays, options.budget) for program in routines)
+                ours, stock = (seconds(it, arrays, options.budget, done > 0) for it in routines)
             except jax.errors.JaxRuntimeError as error:
                 row(*point, str(error).splitlines()[0])
                 break

@@ -24,6 +24,7 @@ from matrices import (
 from meshla import linalg
 from meshla._native import Device
 from meshla._native.table import tuning
+from meshla._ops import jax_drivers
 from meshla._sharding.planning import planning_for_cpu
 
 pytestmark = pytest.mark.numerics
@@ -49,9 +50,10 @@ def on(way, tile, monkeypatch):
     if way == "vendor":
         limits = tuning(Device.CUDA)._replace(
             vendor_svd_below=129,
-            vendor_batches=(128, 128),
-            vendor_lu_below=129,
+            vendor_batches=(128, 128, 128),
+            vendor_factors_below=129,
             vendor_polar_below=(129, 129),
+            vendor_qr_below=[129] * 4,
         )
         monkeypatch.setattr("meshla._ops.small_matrices.tuning", lambda device: limits)
     elif layout.mesh.size > 1:
@@ -131,6 +133,14 @@ def test_lu(way, dtype, on):
     assert not upper[4].any()
 
 
+def check_qr(a, q, r):
+    # Column by column, so that the small ones of the graded member count.
+    norms = np.linalg.norm(a.astype(complex), axis=0) + np.finfo(a.dtype).tiny
+    error = np.linalg.norm(q.astype(complex) @ r - a, axis=0) / norms
+    assert error.max() < LIMIT * np.finfo(a.dtype).eps
+    assert orthogonality_ratio(q) < LIMIT
+
+
 @ways("vendor", "2x3", slow=["1x1"])
 def test_qr(way, dtype, on):
     a = general_members((83, 70), dtype)
@@ -140,14 +150,37 @@ def test_qr(way, dtype, on):
 
     (q, r), of_wide = run(everything, way, a)
     for i in range(5):
-        # Column by column, so that the small ones of the graded member count.
-        norms = np.linalg.norm(a[i].astype(complex), axis=0) + np.finfo(dtype).tiny
-        error = np.linalg.norm(q[i].astype(complex) @ r[i] - a[i], axis=0) / norms
-        assert error.max() < LIMIT * np.finfo(dtype).eps, i
-        assert orthogonality_ratio(q[i]) < LIMIT, i
+        check_qr(a[i], q[i], r[i])
     np.testing.assert_allclose(r[0], np.linalg.qr(a[0], "r"), atol=1e-5)
     np.testing.assert_allclose(of_wide[0], np.linalg.qr(a[0, :37], "r"), atol=1e-5)
     assert not np.isfinite(r[5, :, 3]).all()
+
+
+@ways("vendor")
+def test_jaxs_qr_of_one_matrix_is_checked(way, dtype, on, monkeypatch):
+    """On a CPU too, the reflectors of the member with gaps are spoilt as underflow would."""
+    geqrf = jax_drivers._geqrf
+
+    def spoilt(a):
+        stored, tau = geqrf(a)
+        return stored, tau * (1 + 1e-9 * (a[0, 4] == 0))
+
+    monkeypatch.setattr(jax_drivers, "_geqrf", spoilt)
+    alone = jax.jit(linalg.qr)
+    for a in *general_members((51, 40), dtype)[:5], np.ones((51, 40), dtype):
+        check_qr(a, *map(np.asarray, alone(a)))
+
+
+@ways("vendor")
+@pytest.mark.parametrize("adjoint", [False, True])
+def test_gram(way, dtype, on, adjoint, monkeypatch):
+    """With the rows in two halves, and with the columns whole."""
+    monkeypatch.setattr(jax_drivers, "_HALVED_GRAM", 20)
+    for j in (a := random((3, 23, 9), dtype)), a.real:
+        found = run(functools.partial(linalg.gram, adjoint=adjoint, **on), way, j)
+        j = j.conj().mT if adjoint else j
+        np.testing.assert_allclose(found, j @ j.conj().mT, atol=1e-13)
+        np.testing.assert_array_equal(found, found.conj().mT)
 
 
 @ways(slow=["vendor", "rows"])
@@ -192,6 +225,16 @@ def test_jaxs_polar_iteration_is_checked(way, dtype, on):
     for member, (u, h) in [*zip(a, together, strict=True), *((x, alone(x)) for x in a)]:
         assert orthogonality_ratio(np.asarray(u)) < LIMIT
         np.testing.assert_allclose(u @ h, member, atol=LIMIT * np.finfo(dtype).eps)
+
+
+@ways("vendor")
+def test_polar_of_tiny_members_never_takes_them_one_by_one(way, dtype, on):
+    a = general_members((12, 12), dtype)[:5]
+    for member, u, h in zip(a, *run(functools.partial(linalg.polar, **on), way, a), strict=True):
+        assert orthogonality_ratio(u) < LIMIT
+        np.testing.assert_allclose(
+            u @ h, member, atol=LIMIT * np.finfo(dtype).eps * abs(member).max()
+        )
 
 
 @ways("1x1")

@@ -14,8 +14,7 @@ pytestmark = [pytest.mark.numerics, pytest.mark.one_process, pytest.mark.slow]
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((1025, 75), dtype) for dtype in DTYPES] + [((33000, 41), "float32")]
 )
-def test_factors_of_one_panel(shape, dtype, tile, monkeypatch):
-    monkeypatch.setenv("MESHLA_PRIVATE_OWN_PANELS", "1")
+def test_factors_of_one_panel(shape, dtype, tile):
     tile(128)
     plain, info, put = random(shape, dtype), np.finfo(dtype), LAYOUTS["1x1"].put
     # Whole numbers make many candidates for a pivot equal.

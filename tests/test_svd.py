@@ -19,6 +19,8 @@ from matrices import (
     with_singular_values,
 )
 from meshla import linalg
+from meshla._native import Device
+from meshla._native.table import tuning
 from meshla._ops import polar
 
 SHAPES = {"float32": (72, 72), "float64": (120, 48), "complex64": (48, 72), "complex128": (48, 48)}
@@ -104,6 +106,39 @@ def test_a_small_matrix_on_one_device(monkeypatch):
     assert all(np.isnan(x).all() for x in jax.tree.leaves(forms(a * np.inf)))
 
 
+@pytest.mark.parametrize(("dtype", "shape"), [("float32", (45, 45)), ("complex64", (60, 35))])
+def test_single_precision_through_a_double_gram_matrix(dtype, shape, monkeypatch):
+    """As a GPU takes a middle size, and for a user who has not turned on double precision."""
+    monkeypatch.delenv("MESHLA_TILE_SIZE")
+    limits = tuning(Device.CUDA)._replace(gram_svd=range(33, 64))
+    monkeypatch.setattr("meshla._ops.svd.tuning", lambda device: limits)
+    kinds = rectangular_kinds(shape, dtype)
+    kinds |= {"ones": np.ones(shape, dtype), "fading": with_singular_values(shape, dtype, 1e12)}
+    a, eps = np.stack([*kinds.values()]), np.finfo(dtype).eps
+
+    @jax.jit
+    def forms(a):
+        part = linalg.svd(a[-1], subset_by_index=(1, 4))
+        return jax.vmap(linalg.svd)(a), linalg.svd(a, compute_uv=False), part
+
+    jax.config.update("jax_enable_x64", False)
+    try:
+        lowered = forms.lower(a)
+        full, *rest = lowered.compile()(a)
+    finally:
+        jax.config.update("jax_enable_x64", True)
+    assert "f64" in lowered.as_text()
+    values, (u, s, vh) = jax.tree.map(fetch, rest)
+    # A tall matrix is first reduced by QR, whose error `check` covers.
+    square = a if shape[0] == shape[1] else fetch(linalg.qr(a, "r"))
+    for i, kind in enumerate(kinds):
+        check(a[i], [x[i] for x in full], kind, limit=3)
+        expected = np.linalg.svdvals(wide(square[i]))
+        np.testing.assert_allclose(values[i], expected, rtol=0, atol=eps * expected[0])
+    np.testing.assert_allclose(s, values[-1, 1:4], rtol=0, atol=eps * values[-1, 0])
+    np.testing.assert_allclose(u.conj().T @ a[-1] @ vh.conj().T, np.diag(s), atol=10 * eps)
+
+
 def test_hermitian():
     a = random((48, 48), "complex128")
     a += a.conj().T
@@ -134,7 +169,8 @@ def test_matrices_of_ones(n, monkeypatch):
     monkeypatch.delenv("MESHLA_TILE_SIZE")
     a = np.ones((n, n), np.float32)
     check(a, linalg.svd(a))
-    for unitary in linalg.polar(a)[0], linalg.eigh(a)[1], *linalg.qr(np.stack([a, a]))[0]:
+    of_qr = *linalg.qr(np.stack([a, a]))[0], linalg.qr(a + 1j)[0]
+    for unitary in linalg.polar(a)[0], linalg.eigh(a)[1], *of_qr:
         assert orthogonality_ratio(fetch(unitary)) < SPECTRAL_LIMIT
 
 

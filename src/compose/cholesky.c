@@ -6,7 +6,8 @@
 
 /* A CPU factors either storage order where it lies. A GPU is faster if L is row-major. */
 mla_work mla_take_cholesky_import(mla_context *context, const mla_described *a, bool upper) {
-  const bool row_major = context->device->ops->tuning.factors_upper ? a->local.row_major : !upper;
+  const bool row_major =
+      context->device->ops->tuning.choices.factors_upper ? a->local.row_major : !upper;
   const int64_t n = mla_rows_in(a);
   const mla_work l = mla_take_factor(context, "potrf", a->local.type, n, n, row_major);
   mla_import(a, l, mla_around(upper), *context);

@@ -28,6 +28,7 @@ typedef struct mla_product {
   /* For each row of A and of B, in device memory, its largest norm in earlier updates of the same
    * entries, which packing keeps up. A normwise error need only be small beside those. Or NULL. */
   double *peaks[2];
+  bool beside_pivoting; /* whether the foreground factors a panel of LU meanwhile */
 } mla_product;
 
 typedef enum mla_diagonal_kind {

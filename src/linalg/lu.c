@@ -106,7 +106,8 @@ void mla_lu(mla_matrix a, int32_t *order, void *diagonal, mla_context context) {
     if (!mla_connected(device))
       return;
     mla_range_begin("update");
-    const mla_product product = solve_row(&s, k, column);
+    mla_product product = solve_row(&s, k, column);
+    product.beside_pivoting = true;
     const mla_view a22 = mla_trailing(a, k + 1);
     const int64_t ahead = k + 1 < steps ? mla_held(a.cols, k + 1, k + 2) : 0;
     mla_join_streams(device);

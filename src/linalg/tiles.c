@@ -73,7 +73,11 @@ int64_t mla_cholesky_tile(mla_tiling t, int64_t n) {
 
 /* One rank holds a whole panel, which must stay well below a tall matrix's shard. */
 int64_t mla_lu_tile(mla_tiling t, int64_t rows, int64_t cols) {
-  const int64_t tile = square_tile(t, t.device->tuning.alone, mla_min(rows, cols));
+  const int64_t n = mla_min(rows, cols);
+  mla_lone_tile rule = t.device->tuning.alone;
+  if (mla_is_single(t.type) && n < t.device->tuning.halved_lu_below)
+    rule.tile /= 2;
+  const int64_t tile = square_tile(t, rule, n);
   return ranks(t) == 1 || rows < 2 * cols ? tile : mla_max(mla_min(tile, cols / (2 * ranks(t))), 1);
 }
 

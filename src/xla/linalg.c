@@ -18,15 +18,8 @@ static const mla_device_ops *tuned_for(meshla_device_kind kind) {
   return device ? device : mla_device_backend(MESHLA_CPU, &(mla_error){0});
 }
 
-void meshla_private_tuning(meshla_device_kind kind, int64_t values[9]) {
-  const mla_tuning *t = &tuned_for(kind)->tuning;
-  values[0] = t->factors_upper;
-  memcpy(values + 1, t->vendor_eigh_below, sizeof t->vendor_eigh_below);
-  values[3] = t->vendor_svd_below;
-  values[4] = t->vendor_batches.most;
-  values[5] = t->vendor_batches.per_member;
-  values[6] = t->vendor_lu_below;
-  memcpy(values + 7, t->vendor_polar_below, sizeof t->vendor_polar_below);
+const mla_choices *meshla_private_choices(meshla_device_kind kind) {
+  return &tuned_for(kind)->tuning.choices;
 }
 
 void meshla_private_plan(meshla_device_kind kind, mla_problem *problem,

@@ -14,8 +14,7 @@ MESHLA_API xla_error *meshla_private_xla_linalg(xla_frame *frame);
 /* Reads and checks that attribute, and names the call. */
 bool mla_read_problem(mla_call *call, mla_problem *problem, char title[MLA_TITLE_BYTES]);
 
-/* mla_tuning's members from factors_upper on. */
-MESHLA_API void meshla_private_tuning(meshla_device_kind kind, int64_t values[9]);
+MESHLA_API const mla_choices *meshla_private_choices(meshla_device_kind kind);
 
 /* Gives a problem its tiles and, if it factors, that grid. Reports the rows, columns and type of
  * each operand's buffer. */

@@ -32,6 +32,11 @@ def reshard(x: jax.Array, sharding: NamedSharding) -> jax.Array:
     return function(x, sharding)
 
 
+def enable_x64() -> contextlib.AbstractContextManager[Any]:
+    module: Any = jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")
+    return module.enable_x64(True)
+
+
 def varying_axes(x: jax.Array) -> frozenset[Hashable]:
     """The axes of the enclosing shard_map along which x is typed as differing."""
     aval: Any = jax.typeof(x)

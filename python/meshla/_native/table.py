@@ -85,18 +85,25 @@ class Problem:
 
 
 class Tuning(NamedTuple):
-    """What src/device/tuning.h says of choices that are made in Python."""
+    """The mla_choices of src/device/tuning.h."""
 
     factors_upper: bool
-    vendor_eigh_below: tuple[int, int]
+    vendor_eigh_below: Sequence[int]
     vendor_svd_below: int
-    vendor_batches: tuple[int, int]
-    vendor_lu_below: int
-    vendor_polar_below: tuple[int, int]
+    vendor_batches: Sequence[int]
+    vendor_factors_below: int
+    vendor_polar_below: Sequence[int]
+    vendor_qr_below: Sequence[int]
+    vendor_real_gemm_below: int
+    gram_svd: range
+
+
+library.meshla_private_choices.restype = ctypes.POINTER(ctypes.c_int64)
 
 
 @functools.cache
 def tuning(device: Device) -> Tuning:
-    v = _integers([0] * 9)
-    library.meshla_private_tuning(device, v)
-    return Tuning(bool(v[0]), (v[1], v[2]), v[3], (v[4], v[5]), v[6], (v[7], v[8]))
+    v = library.meshla_private_choices(device)
+    return Tuning(
+        bool(v[0]), v[1:3], v[3], v[4:7], v[7], v[8:10], v[10:14], v[14], range(*v[15:17])
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -45,6 +45,10 @@ def tile(driver: str, a: LocalMatrix, dtype: Any = None) -> int:
     return _problem(driver, a.plan, dtype or a.dtype, {"m": a.rows, "n": a.cols}).tile
 
 
+def _type(inputs: Sequence[jax.Array]) -> Any:
+    return inputs[0].dtype if inputs else DTYPES[0]
+
+
 def _in_c(
     driver: str, plan: Plan, named: dict[str, Any], batch: tuple[int, ...], *inputs: jax.Array
 ) -> Sequence[jax.Array]:
@@ -52,7 +56,7 @@ def _in_c(
     operands, grid = table.DRIVERS[driver], plan.grid
     count = sum(o.role == "written" for o in operands)
     named = named | {"batch": math.prod(batch) if batch else 0}
-    problem = _problem(driver, plan, inputs[0].dtype if inputs else DTYPES[0], named)
+    problem = _problem(driver, plan, _type(inputs), named)
     buffers = (problem.buffer(i, o) for i, o in enumerate(operands) if o.role == "fresh")
     fresh = [(batch + shape, dtype) for shape, dtype in buffers]
     if any(x.size == 0 for x in inputs) or not (count or all(fresh[0][0])):
@@ -66,27 +70,29 @@ def _in_c(
 
 
 def _call(
-    driver: str, plan: Plan, named: dict[str, Any], batch: tuple[int, ...], *inputs: jax.Array
+    driver: str, plan: Plan, named: dict[str, Any], *inputs: jax.Array
 ) -> Sequence[jax.Array]:
     """Under vmap it stays one call: of JAX's batched routines, or of the driver for the batch."""
+    dtype = _type(inputs)
 
-    def in_jax(own: Callable[..., Any], depth: int, *arrays: jax.Array) -> Sequence[jax.Array]:
-        options = named | {"tile": _problem(driver, plan, arrays[0].dtype, named).tile}
+    def in_jax(batch: tuple[int, ...], *arrays: jax.Array) -> Sequence[jax.Array]:
+        options = named | {"tile": _problem(driver, plan, dtype, named).tile}
         guarded = [compat.guard(x, meshless=plan.grid.mesh is None) for x in arrays]
-        return small_matrices.run(driver, plan.device, options, depth, own, guarded)
+        own = functools.partial(call, False)
+        return small_matrices.run(driver, plan.device, options, batch, own, guarded)
 
-    def mapped(arrays: Sequence[jax.Array], axes: Axes) -> tuple[Sequence[jax.Array], Axes]:
-        whole = all_mapped(arrays, axes)
-        larger = len(whole[0]), *batch
-        own = functools.partial(_call, driver, plan, named, larger)
-        suits = small_matrices.suits(driver, plan, named, math.prod(larger))
-        results = in_jax(own, len(larger), *whole) if suits else own(*whole)
-        return results, [0] * len(results)
+    def call(may_use_jax: bool, batch: tuple[int, ...], *arrays: jax.Array) -> Sequence[jax.Array]:
+        def mapped(arrays: Sequence[jax.Array], axes: Axes) -> tuple[Sequence[jax.Array], Axes]:
+            whole = all_mapped(arrays, axes)
+            results = call(may_use_jax, (len(whole[0]), *batch), *whole)
+            return results, [0] * len(results)
 
-    call = functools.partial(_in_c, driver, plan, named, batch)
-    if not batch and small_matrices.suits(driver, plan, named, 0):
-        call = functools.partial(in_jax, call, 0)
-    return with_batching(call, mapped, *inputs)
+        count = math.prod(batch) if batch else 0
+        suits = may_use_jax and small_matrices.suits(driver, plan, named, dtype, count)
+        function = in_jax if suits else functools.partial(_in_c, driver, plan, named)
+        return with_batching(functools.partial(function, batch), mapped, *arrays)
+
+    return call(True, (), *inputs)
 
 
 def run(driver: str, plan: Plan, /, **named: Any) -> SimpleNamespace:
@@ -99,7 +105,7 @@ def run(driver: str, plan: Plan, /, **named: Any) -> SimpleNamespace:
         if o.form == "matrix":
             named = {o.cols: x.cols, o.rows: x.rows} | named
     inputs = (x.data if o.form == "matrix" else x for o, x in given.items())
-    results = _call(driver, plan, named, (), *inputs)
+    results = _call(driver, plan, named, *inputs)
 
     def wrapped(o: table.Operand, x: Any) -> Any:
         if o.form == "matrix" and o not in given:

@@ -61,9 +61,7 @@ def _in_cusolvermp(a: LocalMatrix, source: Source, subset: Subset) -> tuple[jax.
 
 def suits_vendor(a: LocalMatrix, limit: int) -> bool:
     """Alone, a device does best on a small matrix with LAPACK or cuSOLVER, which JAX calls."""
-    plan = a.plan
-    alone = plan.grid.shape == (1, 1) and not plan.forced_tile and not plan.engine
-    return alone and a.cols.size > 0 and a.rows.size < limit
+    return a.plan.alone and a.cols.size > 0 and a.rows.size < limit
 
 
 def _in_jax(a: LocalMatrix, source: Source, subset: Subset) -> tuple[jax.Array, jax.Array]:
@@ -80,8 +78,8 @@ def _in_jax(a: LocalMatrix, source: Source, subset: Subset) -> tuple[jax.Array, 
     return values, vectors[:, subset.first : subset.first + subset.cols.size]
 
 
-def _solve(a: LocalMatrix, source: Source, subset: Subset) -> tuple[jax.Array, LocalMatrix]:
-    """All values, and the subset's vectors."""
+def solve_all(a: LocalMatrix, source: Source, subset: Subset) -> tuple[jax.Array, LocalMatrix]:
+    """All values, and the subset's vectors, with no derivative."""
     if source != Source.AVERAGE:
         a = entries.triangle(a, source == Source.UPPER)
     unit = Unit.of(a)
@@ -97,13 +95,13 @@ def _solve(a: LocalMatrix, source: Source, subset: Subset) -> tuple[jax.Array, L
 
 @Decomposition
 def decompose(a: LocalMatrix, *, source: Source, subset: Subset) -> tuple[jax.Array, LocalMatrix]:
-    all_values, vectors = _solve(a, source, subset)
+    all_values, vectors = solve_all(a, source, subset)
     return subset.of(all_values), vectors
 
 
 @Decomposition
 def values(a: LocalMatrix, *, source: Source, subset: Subset) -> jax.Array:
-    return subset.of(_solve(a, source, Subset(0, NOTHING))[0])
+    return subset.of(solve_all(a, source, Subset(0, NOTHING))[0])
 
 
 def inner_products(u: LocalMatrix, v: LocalMatrix) -> jax.Array:

@@ -18,6 +18,7 @@ from meshla._native.table import Source
 from meshla._ops import floats
 from meshla._ops.calls import Arrays
 from meshla._ops.local_matrix import one_unless, typed_as
+from meshla._ops.primitive import if_rare
 from meshla._sharding.plan import Dimension
 
 # The width of QR's panels. A GPU's batched geqrf is slow, and not unitary on a matrix of low rank.
@@ -25,6 +26,8 @@ _PANEL = 32
 _POWER_STEPS = 7
 # A GPU has a batched SVD only up to this size.
 _BATCHED_SVD = 32
+# From this size it pays to leave out a quarter of a Hermitian product.
+_HALVED_GRAM = 1024
 
 DRIVERS: dict[str, Callable[..., Arrays]] = {}
 _dot = functools.partial(jnp.matmul, precision="highest")
@@ -83,7 +86,10 @@ def _resize_cols(a: Array, k: Dimension) -> Arrays:
 
 @_driver
 def _lapmr(b: Array, order: Array, adjoint: bool = False) -> Arrays:
-    return (b[jnp.argsort(order) if adjoint else order],)
+    index = jnp.arange(len(order), dtype=order.dtype)
+    return (
+        b[jnp.zeros_like(order).at[order].set(index, unique_indices=True) if adjoint else order],
+    )
 
 
 @_driver
@@ -93,7 +99,12 @@ def _gemm(a: Array, b: Array, adjoint: bool = False, adjoint_b: bool = False) ->
 
 @_driver
 def _herk(a: Array, adjoint: bool = False) -> Arrays:
-    return _mirror(*_gemm(a, a, adjoint, not adjoint))
+    a = _adjoint(a, adjoint)
+    if len(a) < _HALVED_GRAM:
+        return _mirror(_dot(a, _adjoint(a)))
+    top, bottom = jnp.split(a, [len(a) // 2])
+    corner = _fit(_dot(top, _adjoint(top)), len(a))
+    return _mirror(jnp.concatenate([corner, _dot(bottom, _adjoint(a))]))
 
 
 @_driver
@@ -197,10 +208,10 @@ def _getrs(b: Array, factor: Array, order: Array, adjoint: bool = False) -> Arra
 
 @_driver
 def _getri(factor: Array, order: Array) -> Arrays:
-    # From the right, so that as in LAPACK it is X A - I that is small.
-    x = lax.linalg.triangular_solve(factor, _identity(factor))
-    x = lax.linalg.triangular_solve(factor, x, lower=True, unit_diagonal=True)
-    return (x[:, jnp.argsort(order)],)
+    # With A^T, so that as in LAPACK it is X A - I that is small.
+    x = _solve(factor.T, _identity(factor), lower=True)
+    x = _solve(factor.T, x, unit_diagonal=True)
+    return (_lapmr(x, order, True)[0].T,)
 
 
 def _fit(a: Array, cols: int) -> Array:
@@ -233,12 +244,16 @@ def _geqrf(a: Array) -> tuple[Array, Array]:
     return transposed.T, tau
 
 
+def _column_exponents(a: Array) -> Array:
+    """With each column's largest entry near 1, no square that matters leaves the range."""
+    return floats.exponents(jnp.maximum(abs(a.real), abs(a.imag)).max(0))
+
+
 def _geqr2(a: Array, first: Array | int) -> tuple[Array, Array]:
     """LAPACK's unblocked QR, of the rows from `first` on."""
     rows, cols = jnp.arange(len(a))[:, None], jnp.arange(a.shape[1])
     info, active = jnp.finfo(a.dtype), jnp.where(rows >= first, a, 0)
-    # With each column's largest entry near 1, no square that matters leaves the range.
-    shifts = floats.exponents(jnp.maximum(abs(active.real), abs(active.imag)).max(0))
+    shifts = _column_exponents(active)
 
     def step(a: Array, j: Array) -> tuple[Array, Array]:
         i = first + j
@@ -263,7 +278,8 @@ def _geqr2(a: Array, first: Array | int) -> tuple[Array, Array]:
 
 def _blocked_geqrf(a: Array) -> tuple[Array, Array]:
     """Every step has the same shapes, so that one loop body serves."""
-    (m, n), width = a.shape, min(_PANEL, *a.shape)
+    m, n = a.shape
+    width = min(_PANEL if n > 2 * _PANEL else _PANEL // 2, m, n)
     if width == n:
         return _geqr2(a, 0)
     firsts = jnp.arange(0, min(m, n), width)
@@ -278,10 +294,21 @@ def _blocked_geqrf(a: Array) -> tuple[Array, Array]:
     return a[:, :n], tau.ravel()[: min(m, n)]
 
 
+def _checked_geqrf(a: Array) -> tuple[Array, Array]:
+    """cuSOLVER's, unless squares that underflow have left a reflector that is not unitary."""
+    shifts, upper = _column_exponents(a), jnp.triu(jnp.ones(a.shape, bool))
+    stored, tau = _geqrf(floats.ldexp(a, -shifts))
+    v = _vectors(stored[:, : len(tau)])
+    defects = (v * v.conj()).real.sum(0) * (tau * tau.conj()).real - 2 * tau.real
+    good = (abs(defects) <= 16 * float(jnp.finfo(a.dtype).eps)).all()
+    found = floats.ldexp(stored, shifts * upper), tau
+    return if_rare(~good, lambda: _blocked_geqrf(a), lambda: found)
+
+
 @_driver
-def _geqrt(a: Array, tile: int, on_cpu: bool) -> Arrays:
+def _geqrt(a: Array, tile: int, on_cpu: bool, batched: bool) -> Arrays:
     steps = min(a.shape)
-    stored, tau = (_geqrf if on_cpu else _blocked_geqrf)(a)
+    stored, tau = (_geqrf if on_cpu else _blocked_geqrf if batched else _checked_geqrf)(a)
     stored, width = stored if on_cpu else _keep_nan(a, stored), min(tile, steps)
     v = _panels(stored, steps, width)
     t = jax.vmap(_triangle)(v, _fit(tau[None], len(v) * width).reshape(-1, width))
@@ -310,9 +337,15 @@ def _ungqr(factor: Array, t: Array, k: Dimension, on_cpu: bool) -> Arrays:
 DRIVERS["form_r"] = _resize_rows
 
 
+def polar_iterates(n: int, on_cpu: bool) -> bool:
+    return not on_cpu and n > _BATCHED_SVD
+
+
 @_driver
 def _polar(a: Array, on_cpu: bool) -> Arrays:
-    if on_cpu or len(a) <= _BATCHED_SVD:
-        u, _, vh = jnp.linalg.svd(a)
-        return (_dot(u, vh),)
-    return (jsl.polar(a)[0],)
+    if polar_iterates(len(a), on_cpu):
+        return (jsl.polar(a)[0],)
+    u, _, vh = jnp.linalg.svd(a)
+    u = _dot(u, vh)
+    # A step of Newton and Schulz's iteration removes what a GPU's Jacobi rotations have drifted.
+    return (u if on_cpu else u + _dot(u, _identity(u) - _dot(_adjoint(u), u)) / 2,)

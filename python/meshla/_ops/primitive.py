@@ -49,6 +49,10 @@ class Call:
 
     program: Any
 
+    def settings(self) -> contextlib.AbstractContextManager[Any]:
+        """Those of JAX's under which the program runs."""
+        return contextlib.nullcontext()
+
     def __call__(self, *leaves: Any) -> list[jax.Array]:
         return _primitive.bind(*leaves, call=self)
 
@@ -145,6 +149,24 @@ def all_mapped(arrays: Sequence[jax.Array], axes: Axes) -> list[jax.Array]:
     return [jnp.broadcast_to(x, (count, *x.shape)) if axis is None else x for x, axis in pairs]
 
 
+class _InDouble(_WithRule):
+    def settings(self) -> contextlib.AbstractContextManager[Any]:
+        return compat.enable_x64()
+
+
+def in_double(function: Function, *arrays: jax.Array) -> list[jax.Array]:
+    """function(*arrays), which has no derivative, and may use double precision inside although the
+    user has turned that off. JAX's transformations would narrow it if they saw it."""
+
+    def mapped(arrays: Sequence[jax.Array], axes: Axes) -> Any:
+        results = in_double(jax.vmap(function, tuple(axes)), *arrays)
+        return results, [0] * len(results)
+
+    with compat.enable_x64():
+        program = jax.make_jaxpr(function)(*arrays)
+    return _InDouble(mapped, program)(*arrays)
+
+
 def any_member(flag: jax.Array) -> jax.Array:
     """The flag, or under vmap whether any member's is set. A branch on it stays a branch, where
     vmap would otherwise take both."""
@@ -165,7 +187,13 @@ def if_rare(flag: jax.Array, rare: Callable[[], Any], usual: Callable[[], Any]) 
 
 
 def _evaluate(*leaves: jax.Array, call: Call) -> list[jax.Array]:
-    return jaxpr_as_fun(call.program)(*leaves)
+    with call.settings():
+        return jaxpr_as_fun(call.program)(*leaves)
+
+
+def _lower(context: Any, *leaves: Any, call: Call) -> Any:
+    with call.settings():
+        return mlir.lower_fun(_evaluate, multiple_results=True)(context, *leaves, call=call)
 
 
 @usual_promotion()
@@ -196,7 +224,7 @@ _primitive.def_impl(_evaluate)
 _primitive.def_effectful_abstract_eval(
     lambda *_, call: (call.program.out_avals, call.program.effects)
 )
-mlir.register_lowering(_primitive, mlir.lower_fun(_evaluate, multiple_results=True))
+mlir.register_lowering(_primitive, _lower)
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batch

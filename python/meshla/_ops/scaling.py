@@ -21,18 +21,20 @@ from meshla._sharding.plan import NOTHING
 # Bits left free below overflow, for long sums and for growth in LU.
 _HEADROOM = 32
 # A pass over more entries costs more than asking whether it is needed.
-_WORTH_SKIPPING = {Device.CPU: 1 << 14, Device.CUDA: 1 << 22}
+_WORTH_SKIPPING = {Device.CPU: 1 << 14, Device.CUDA: 1 << 23}
 
 
 def exponent(a: LocalMatrix) -> jax.Array:
     """Of the largest entry, as floats.exponents gives it."""
 
-    # Of the entries themselves: on a CPU, XLA would store a whole matrix of magnitudes.
+    # On a CPU, XLA would store a whole matrix of magnitudes, so it compares the entries themselves.
     def larger(x: jax.Array, y: jax.Array) -> jax.Array:
         return lax.select(magnitude_of(x) > magnitude_of(y), x, y)
 
-    largest = lax.reduce(a.data, typed_as(jnp.zeros((), a.dtype), a.data), larger, (0, 1))
-    mine = exponent_of(magnitude_of(largest), jnp.finfo(a.dtype))
+    largest = a.data
+    if a.plan.device == Device.CPU:
+        largest = lax.reduce(a.data, typed_as(jnp.zeros((), a.dtype), a.data), larger, (0, 1))
+    mine = exponent_of(magnitude_of(largest).max(initial=0), jnp.finfo(a.dtype))
     found = entries.from_each_rank(mine, a.plan).max()
     return jnp.where(found == OF_ZERO, 0, found)
 

@@ -11,23 +11,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from meshla._native import Device
+from meshla._native import DTYPES, Device
 from meshla._native.table import tuning
 from meshla._ops.calls import Arrays
-from meshla._ops.jax_drivers import DRIVERS, probe
+from meshla._ops.jax_drivers import DRIVERS, polar_iterates, probe
 from meshla._ops.local_matrix import typed_as
 from meshla._ops.primitive import any_member
 from meshla._sharding.plan import Plan
 
+# The driver itself, which takes the batch's dimensions and then the arrays.
+Driver = Callable[..., Sequence[Array]]
+
 # These divide by a diagonal, and JAX's routines on a CPU take subnormal numbers for zeros.
 _SOLVES = "trsm", "potrs", "getrs"
 _DIVIDES = "potrf", "cholesky", "potri", "getrf", "lu", "getri"
-_LU = "getrf", "lu", "getrs", "getri"
+_FACTORS = "potrf", "cholesky", "getrf", "lu", "getrs", "getri", "trcon"
+_LAPACK = *_DIVIDES, "geqrt", "ungqr", "herk"
 
 
-def suits(driver: str, plan: Plan, named: dict[str, Any], count: int) -> bool:
+def suits(driver: str, plan: Plan, named: dict[str, Any], dtype: Any, count: int) -> bool:
     """For a batch of `count` members, or with 0 for one matrix."""
-    if driver not in DRIVERS or plan.grid.shape != (1, 1) or plan.forced_tile or plan.engine:
+    if driver not in DRIVERS or not plan.alone:
         return False
     options = {name for name, value in named.items() if value and name not in "mnk"}
     sizes, limits = [named[name].size for name in "mnk" if name in named], tuning(plan.device)
@@ -35,10 +39,14 @@ def suits(driver: str, plan: Plan, named: dict[str, Any], count: int) -> bool:
         return False
     if driver == "polar":
         return max(sizes) < limits.vendor_polar_below[count > 0]
-    most, per_member = limits.vendor_batches
+    if driver == "geqrt" and not count:
+        return max(sizes) < limits.vendor_qr_below[DTYPES.index(dtype)]
+    if driver == "gemm" and dtype.kind == "f" and max(sizes) < limits.vendor_real_gemm_below:
+        return True
+    *most, per_member = limits.vendor_batches
     if max(sizes) > per_member * count:
-        return driver in _LU and max(sizes) < limits.vendor_lu_below
-    return max(sizes) <= most
+        return driver in _FACTORS and max(sizes) < limits.vendor_factors_below
+    return max(sizes) <= most[driver not in _LAPACK]
 
 
 def _needs_subnormals(arrays: Sequence[Array], solves: bool) -> Array:
@@ -56,7 +64,7 @@ def _times(a: Array, x: Array) -> Array:
 
 def _is_close(x: Array, y: Array, size: Array) -> Array:
     tolerance = 10 * x.shape[-1] ** 0.5 * float(jnp.finfo(x.dtype).eps)
-    return (jnp.linalg.norm(x - y, axis=-1) <= tolerance * size).all()
+    return jnp.linalg.norm(x - y, axis=-1) <= tolerance * size
 
 
 def is_orthonormal(u: Array) -> Array:
@@ -72,30 +80,42 @@ def _is_polar(u: Array, a: Array) -> Array:
     return is_orthonormal(u) & _is_close(h_x, adjoint_x, size)
 
 
+def _repair(good: Array, u: Array, a: Array, own: Driver) -> Array:
+    """Gives the driver itself the members whose result is not good, and only those."""
+    shape = -1, *a.shape[-2:]
+
+    def one(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        good, u = state
+        i = jnp.argmin(good)
+        return good.at[i].set(True), u.at[i].set(own((), a.reshape(shape)[i])[0])
+
+    start = good.ravel(), u.reshape(shape)
+    return lax.while_loop(lambda state: ~state[0].all(), one, start)[1].reshape(a.shape)
+
+
 def run(
     driver: str,
     device: Device,
     named: dict[str, Any],
-    depth: int,
-    own: Callable[..., Sequence[Array]],
+    batch: tuple[int, ...],
+    own: Driver,
     arrays: Sequence[Array],
 ) -> Sequence[Array]:
-    """On arrays with `depth` batch dimensions. `own` is the driver itself."""
-    function, named = DRIVERS[driver], named | {"on_cpu": device == Device.CPU}
+    """On arrays that start with the dimensions `batch`."""
+    function = DRIVERS[driver]
+    named = named | {"on_cpu": device == Device.CPU, "batched": bool(batch)}
     wanted = inspect.signature(function).parameters.keys() & named.keys()
     function = functools.partial(function, **{name: named[name] for name in wanted})
-    for _ in range(depth):
+    for _ in batch:
         function = jax.vmap(function)
 
     def typed(branch: Callable[..., Sequence[Array]]) -> Callable[..., Arrays]:
         return lambda *given: tuple(typed_as(x, given[0]) for x in branch(*given))
 
-    if device != Device.CPU and driver == "polar":
+    if driver == "polar" and polar_iterates(arrays[0].shape[-1], device == Device.CPU):
         (u,) = function(*arrays)
-        return lax.cond(
-            any_member(~_is_polar(u, *arrays)), typed(own), typed(lambda _: [u]), *arrays
-        )
+        return [_repair(_is_polar(u, *arrays), u, arrays[0], own)]
     if device == Device.CPU and driver in _SOLVES + _DIVIDES:
         needed = any_member(_needs_subnormals(arrays, driver in _SOLVES))
-        return lax.cond(needed, typed(own), typed(function), *arrays)
+        return lax.cond(needed, typed(functools.partial(own, batch)), typed(function), *arrays)
     return function(*arrays)

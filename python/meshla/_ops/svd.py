@@ -13,8 +13,10 @@ from meshla._ops.drivers import Source, run
 from meshla._ops.eigh import Subset
 from meshla._ops.local_matrix import LocalMatrix, nan_if
 from meshla._ops.operation import Decomposition
+from meshla._ops.primitive import in_double
 from meshla._ops.products import adjoint, product, resize
 from meshla._ops.scaling import Unit
+from meshla._sharding.plan import NOTHING, Dimension
 
 Triplets = tuple[LocalMatrix, jax.Array, LocalMatrix]
 
@@ -24,16 +26,50 @@ def _from_eigenvalues(values: jax.Array) -> jax.Array:
     return jnp.where(values >= 0, 0, -values)
 
 
+def _suits_gram(a: LocalMatrix) -> bool:
+    sizes = tuning(a.plan.device).gram_svd
+    return jnp.finfo(a.dtype).bits == 32 and a.cols.size in sizes and a.plan.alone
+
+
 def _is_small(a: LocalMatrix) -> bool:
-    return eigh.suits_vendor(a, tuning(a.plan.device).vendor_svd_below)
+    return eigh.suits_vendor(a, tuning(a.plan.device).vendor_svd_below) and not _suits_gram(a)
+
+
+def _from_gram(a: LocalMatrix, cols: Dimension) -> tuple[jax.Array, LocalMatrix]:
+    """All singular values of a square matrix in single precision, and V if `cols` is its size.
+
+    A^H A squares the condition, but the root of double precision's epsilon is still below single
+    precision's. Unlike QDWH, this takes a whole batch at once."""
+
+    def compute(data: jax.Array) -> list[jax.Array]:
+        wide = a.like(data).astype(jnp.promote_types(a.dtype, jnp.float64))
+        negative = -product(wide, wide, True)
+        squares, v = eigh.solve_all(negative, Source.LOWER, Subset(0, cols))
+        return [jnp.sqrt(_from_eigenvalues(squares)).astype(jnp.float32), v.data.astype(a.dtype)]
+
+    s, v = in_double(compute, a.data)
+    return s, LocalMatrix(v, a.cols, cols, a.plan)
+
+
+def _by_gram(a: LocalMatrix, subset: Subset) -> Triplets:
+    s, v = _from_gram(a, a.cols)
+    # The columns of A V are orthogonal and fall in size, so R is diagonal up to rounding.
+    f = qr.factor(product(a, v))
+    u = qr.form_q(f, cols=a.cols).data * jnp.where(jnp.diagonal(f.data).real < 0, -1, 1)
+    return _selected(a, u, s, v.data.conj().T, subset)
+
+
+def _selected(
+    a: LocalMatrix, u: jax.Array, s: jax.Array, vh: jax.Array, subset: Subset
+) -> Triplets:
+    left = LocalMatrix(subset.of(u.T).T, a.rows, subset.cols, a.plan)
+    return left, subset.of(s), LocalMatrix(subset.of(vh), subset.cols, a.cols, a.plan)
 
 
 def _in_jax(a: LocalMatrix, subset: Subset, complete: bool) -> Triplets:
     u, s, vh = jnp.linalg.svd(a.data, full_matrices=complete)
-    left = LocalMatrix(
-        u if complete else subset.of(u.T).T, a.rows, a.rows if complete else subset.cols, a.plan
-    )
-    return left, jnp.abs(subset.of(s)), LocalMatrix(subset.of(vh), subset.cols, a.cols, a.plan)
+    left, s, right = _selected(a, u, jnp.abs(s), vh, subset)
+    return LocalMatrix(u, a.rows, a.rows, a.plan) if complete else left, s, right
 
 
 def _of_square(a: LocalMatrix, subset: Subset) -> Triplets:
@@ -43,6 +79,8 @@ def _of_square(a: LocalMatrix, subset: Subset) -> Triplets:
         s, order = found.values, jnp.argsort(-found.values)
         wh, vh = (eigh.select_rows(x, order, subset) for x in (found.vh, adjoint(found.a)))
         return qr.reflect(adjoint(wh), f, False), subset.of(s[order]), vh
+    if _suits_gram(a):
+        return _by_gram(a, subset)
     w = polar.iterate(a)
     eigenvalues, v = eigh.decompose(-product(w, a, True), source=Source.AVERAGE, subset=subset)
     # In this order V is gone before U is made, and can use U's memory.
@@ -77,6 +115,8 @@ def values(a: LocalMatrix, *, subset: Subset) -> jax.Array:
     if a.plan.engine:
         unsorted = run("singular_values", a.plan, a=polar.mixed(r)[0]).values
         return unit.multiply(subset.of(-jnp.sort(-unsorted)))
+    if _suits_gram(r):
+        return unit.multiply(subset.of(_from_gram(r, NOTHING)[0]))
     negative = -product(polar.iterate(r), r, True)
     found = eigh.values(negative, source=Source.AVERAGE, subset=subset)
     return unit.multiply(_from_eigenvalues(found))

@@ -68,6 +68,11 @@ class Plan:
     def replace(self, **changes: Any) -> Plan:
         return Plan(**vars(self) | changes)
 
+    @property
+    def alone(self) -> bool:
+        """Whether one device has the whole matrix, and a free choice of algorithm."""
+        return self.grid.shape == (1, 1) and not self.forced_tile and not self.engine
+
     def dimension(self, size: int) -> Dimension:
         return Dimension(
             size, _round_up(size, self.grid.shape[0]), _round_up(size, self.factor_shape[1])

@@ -160,14 +160,13 @@ static void release(mla_device *device, void *memory) {
 
 /* A copy to or from ordinary host memory would wait for the stream with no deadline. */
 static bool drain(mla_device *device) {
-  const mla_deadline deadline = mla_deadline_start();
-  for (;;) {
+  for (mla_poller poller = {0};;) {
     const cudaError_t result = cudaStreamQuery(device->stream);
     if (result != cudaErrorNotReady)
       return check(device->error, result);
-    if (!mla_deadline_pause(deadline))
-      return mla_deadline_missed(deadline, "this GPU, which may be waiting for the other ranks",
-                                 device->error);
+    if (!mla_keep_waiting(&poller))
+      return mla_deadline_missed(
+          poller.deadline, "this GPU, which may be waiting for the other ranks", device->error);
   }
 }
 
@@ -252,16 +251,22 @@ const mla_device_ops mla_cuda_ops = {
                /* In a small matrix each step's latency costs more than the fast update gains. */
                .alone = {6144, 2048},
                .cholesky_alone[MESHLA_FLOAT64] = {12288, 4096},
+               /* A panel's own products are slow beside the update's. */
+               .halved_lu_below = 40960,
                /* Cholesky holds 2.25 copies of them: 5.6 GB in float32. */
                .most_panel_entries = 620000000,
                .most_collected_entries = 1 << 28,
                .tall_qr = {MLA_MOST_SLABS * MLA_SLAB_ROWS + 1, 16},
                .flops_between_checks = 2e13,
-               .vendor_eigh_below = {4096, 5120},
-               .vendor_svd_below = 129,
-               .vendor_lu_below = 4097,
-               .vendor_polar_below = {1025, 257},
-               .vendor_batches = {2048, 128}},
+               .choices = {.vendor_eigh_below = {4096, 5120},
+                           .vendor_svd_below = 129,
+                           .gram_svd_from = 33,
+                           .gram_svd_below = 2049,
+                           .vendor_factors_below = 4097,
+                           .vendor_qr_below = {[MESHLA_COMPLEX64] = 769,
+                                               [MESHLA_COMPLEX128] = 1793},
+                           .vendor_polar_below = {1025, 257},
+                           .vendor_batches = {{2048, 2048}, 128}}},
     .arithmetics = {[MESHLA_FLOAT32][MESHLA_PRECISION_DEFAULT] = &mla_float16_pairs,
                     [MESHLA_COMPLEX64][MESHLA_PRECISION_DEFAULT] = &mla_float16_pairs,
                     [MESHLA_FLOAT64][MESHLA_PRECISION_DEFAULT] = &mla_int8_residues,

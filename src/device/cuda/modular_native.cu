@@ -15,6 +15,9 @@ constexpr int threads = side / warp_rows * warps_across * warp_size;
 // The padding puts a fragment's entries in different banks.
 constexpr int depth_step = 16, line = depth_step + 4, stages = 2;
 
+// As a rule no tile fails, and then each thread block only costs time.
+constexpr int most_blocks = 2048;
+
 using Stage = double[2][side][line];
 constexpr int shared_bytes = stages * sizeof(Stage);
 
@@ -93,12 +96,11 @@ __global__ void __launch_bounds__(threads, 1)
             t = static_cast<int>(threadIdx.x % 4);
   const int r = warp / warps_across * warp_rows + g, c = warp % warps_across * warp_cols;
   const int sign = sign_for(u.p, t, g);
-  const int tile_row = strip.row / tile + static_cast<int>(blockIdx.y);
   const int left = ((strip.col << complex) / side + static_cast<int>(blockIdx.x)) * side;
-  if (u.p.passes(tile_row, (left >> complex) / tile))
-    return;
-  for (int top = tile_row * tile; top < min(u.rows, (tile_row + 1) * tile); top += side) {
-    if (strip.triangular && (left >> complex) - strip.col >= top + side - strip.row)
+  for (int top = (strip.row / side + static_cast<int>(blockIdx.y)) * side; top < u.rows;
+       top += static_cast<int>(gridDim.y) * side) {
+    if (u.p.passes(top / tile, (left >> complex) / tile) ||
+        (strip.triangular && (left >> complex) - strip.col >= top + side - strip.row))
       continue;
     Source a(u.p, 0, top), b(u.p, 1, left);
     double sums[down][across][4] = {};
@@ -159,7 +161,8 @@ void modular::load_native() {
 
 void modular::launch_native(cudaStream_t stream, const Update &u, Strip strip) {
   const int complex = u.p.complex;
-  const dim3 blocks(blocks_for(strip.end_col << complex, side) - (strip.col << complex) / side,
-                    blocks_for(u.rows, tile) - strip.row / tile);
+  const int64_t across = blocks_for(strip.end_col << complex, side) - (strip.col << complex) / side;
+  const int64_t down = blocks_for(u.rows, side) - strip.row / side;
+  const dim3 blocks(across, mla_min(down, mla_ceil_div(most_blocks, across)));
   update_native<<<blocks, threads, shared_bytes, stream>>>(u, strip);
 }

@@ -11,6 +11,9 @@ namespace {
 
 // Stream priority does not pre-empt, so a few multiprocessors are left to the panel and to NCCL.
 constexpr int spare_multiprocessors = 4;
+// Each of the many kernels of LU's panel would wait for a wave to end. That matters once the update
+// is too short to hide them anyway.
+constexpr int spare_for_pivoting = 36, most_yielding_cols = 20000;
 
 struct Waves {
   cudaStream_t stream;
@@ -55,7 +58,10 @@ void mla_launch_modular_update(const cudaStream_t streams[MLA_STREAM_COUNT], mla
                     mla_col_step(c) << p.complex,
                     static_cast<int>(c.rows),
                     reinterpret_cast<uint32_t *>(p.sums + p.tile_bytes() * p.wave * which)};
-  const int64_t room = (updater.multiprocessors - spare_multiprocessors) / blocks_in_a_tile;
+  const bool yields =
+      product.beside_pivoting && which == MLA_BACKGROUND && c.cols <= most_yielding_cols;
+  const int spare = yields ? spare_for_pivoting : spare_multiprocessors;
+  const int64_t room = (updater.multiprocessors - spare) / blocks_in_a_tile;
   Waves waves = {streams[which], updater.kernel, u, static_cast<int>(mla_min(p.wave, room)), {}};
   // mla_product lets the caller overwrite the views of such a product in the foreground.
   cudaStream_t native = streams[product.accuracy == MLA_NORMWISE ? MLA_FOREGROUND : which];

@@ -1,7 +1,5 @@
 #include "device/cuda/panels.h"
 
-#include <stdlib.h>
-
 enum { MOST_QR_COLS = 8192, VECTOR_BYTES = MLA_MOST_SLABS * MLA_SLAB_ROWS * MLA_SLAB_BYTES };
 
 void mla_panels_create(mla_panels *panels) {
@@ -30,6 +28,18 @@ static bool fits(const mla_panels *panels, mla_view a) {
   return a.cols <= a.rows && a.rows <= (int64_t)panels->most_slabs * MLA_SLAB_ROWS;
 }
 
+/* B = L^-1 B */
+static void solve(mla_device *device, mla_view l, mla_view b) {
+  if (b.rows <= MLA_SLAB_SOLVE_ROWS) {
+    mla_launch_solve_slabs(device, l, b);
+    return;
+  }
+  const int64_t n1 = b.rows / 2, n2 = b.rows - n1;
+  solve(device, mla_block(l, 0, 0, n1, n1), mla_rows(b, 0, n1));
+  mla_gemm(device, -1, mla_block(l, n1, 0, n2, n1), mla_rows(b, 0, n1), 1, mla_rows(b, n1, n2));
+  solve(device, mla_block(l, n1, n1, n2, n2), mla_rows(b, n1, n2));
+}
+
 /* Halving the columns puts most of the work into large products. */
 static void eliminate(mla_panels *panels, mla_device *device, mla_view a, int64_t first,
                       int64_t count, int64_t *pivots) {
@@ -41,17 +51,14 @@ static void eliminate(mla_panels *panels, mla_device *device, mla_view a, int64_
   const int64_t n1 = mla_ceil_div(count, width) / 2 * width, n2 = count - n1, second = first + n1;
   const mla_view a12 = mla_block(a, first, second, n1, n2);
   eliminate(panels, device, a, first, n1, pivots);
-  mla_trsm(device, (mla_triangle){true, MLA_UNIT_DIAGONAL}, mla_block(a, first, first, n1, n1),
-           a12);
+  solve(device, mla_block(a, first, first, n1, n1), a12);
   mla_gemm(device, -1, mla_block(a, second, first, a.rows - second, n1), a12, 1,
            mla_block(a, second, second, a.rows - second, n2));
   eliminate(panels, device, a, second, n2, pivots);
 }
 
 bool mla_panels_lu(mla_panels *panels, mla_device *device, mla_view a, int64_t *pivots) {
-  /* On an H100 cuSOLVER is as fast for fewer rows than these. Tests want small matrices. */
-  static const int64_t least_rows[MLA_TYPE_COUNT] = {2048, 8192, 16384, 32768};
-  if (!fits(panels, a) || (a.rows < least_rows[a.type] && !getenv("MESHLA_PRIVATE_OWN_PANELS")))
+  if (!fits(panels, a))
     return false;
   eliminate(panels, device, a, 0, a.cols, pivots);
   return true;

@@ -9,6 +9,8 @@ extern "C" {
 
 /* A kernel takes so many bytes of each row, and a thread block so many rows. */
 enum { MLA_SLAB_BYTES = 128, MLA_SLAB_ROWS = 1024, MLA_MOST_SLABS = 64 };
+/* The largest triangle that one kernel solves with. */
+enum { MLA_SLAB_SOLVE_ROWS = 256 };
 /* For the messages between those blocks. */
 enum { MLA_MAILBOX_BYTES = 1 << 16 };
 
@@ -33,6 +35,8 @@ int mla_slabs_load(void);
 /* Both factor `count` columns of A from its diagonal entry `first` on. LU swaps A's whole rows. */
 void mla_launch_lu_slabs(mla_panels *panels, mla_device *device, mla_view a, int64_t first,
                          int64_t count, int64_t *pivots);
+/* B = L^-1 B, for a unit lower triangle. */
+void mla_launch_solve_slabs(mla_device *device, mla_view l, mla_view b);
 /* Also writes out V and, if A is as wide as a kernel takes, Y = V T. */
 void mla_launch_qr_slabs(mla_panels *panels, mla_device *device, mla_view a, void *tau, mla_view v,
                          mla_view y);

@@ -33,22 +33,44 @@ __device__ inline int row_of(int r) {
   return static_cast<int>(blockIdx.x * MLA_SLAB_ROWS + threadIdx.x) + r * threads;
 }
 
-// Calls visit(register, entry) for this thread's entries in column j of a column-major A.
+// Where a thread's rows stand in a matrix.
+struct Positions {
+  int at[rows_per_thread];
+
+  __device__ Positions() {
+#pragma unroll
+    for (int r = 0; r < rows_per_thread; r++)
+      at[r] = row_of(r);
+  }
+};
+
+// Calls visit(register, entry) for the slab's columns [begin, end), the first of which is column
+// `col` of a column-major A.
 template <class T, class Visit>
-__device__ void for_each_entry(Slab<T> &slab, int c, Matrix<T> a, int j, bool wanted, Visit visit) {
-  T *column = a.data + row_of(0) + j * a.col_step;
-  const int rows = wanted ? static_cast<int>(a.rows) : 0;
+__device__ void for_each_entry(Slab<T> &slab, int begin, int end, Matrix<T> a, int col,
+                               const Positions &positions, Visit visit) {
 #pragma unroll
   for (int r = 0; r < rows_per_thread; r++) {
-    if (row_of(r) < rows)
-      visit(slab[r].at[c], column[int64_t{r} * threads]);
+    if (row_of(r) >= a.rows)
+      continue;
+    T *entry = a.data + positions.at[r] + (col - begin) * a.col_step;
+#pragma unroll
+    for (int c = 0; c < width<T>; c++, entry += a.col_step) {
+      if (begin <= c && c < end)
+        visit(slab[r].at[c], *entry);
+    }
   }
 }
 
 template <class T> __device__ void load(Slab<T> &slab, Matrix<T> a, int first, int count) {
-#pragma unroll
-  for (int c = 0; c < width<T>; c++)
-    for_each_entry(slab, c, a, first + c, c < count, [](T &mine, T &entry) { mine = entry; });
+  for_each_entry(slab, 0, count, a, first, {}, [](T &mine, T &entry) { mine = entry; });
+}
+
+// Of columns that have come back as the last.
+template <class T>
+__device__ void store(Slab<T> &slab, Matrix<T> a, int first, int count, const Positions &to = {}) {
+  for_each_entry(slab, width<T> - count, width<T>, a, first, to,
+                 [](T &mine, T &entry) { entry = mine; });
 }
 
 // Subtracts weights times `other` from each row, and moves all columns one place to the left.
@@ -76,7 +98,7 @@ struct Mailbox {
   Word *sets;
   uint32_t tag;
 
-  __device__ volatile Word *set() const {
+  __device__ Word *set() const {
     return sets + tag % 2 * words_in_a_set;
   }
 
@@ -86,33 +108,45 @@ struct Mailbox {
     memcpy(bits, &x, sizeof x);
 #pragma unroll
     for (int w = 0; w < words<T>; w++)
-      set()[index * words<T> + w] = Word{tag} << 32 | bits[w];
+      asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(set() + index * words<T> + w),
+                   "l"(Word{tag} << 32 | bits[w]));
   }
 
-  // Collective over the thread block. All loads are in flight together. With `acquire`, what the
-  // senders stored before their fences can then be read.
-  template <class T, int Most>
-  __device__ void receive(T (&list)[Most], int count, bool acquire = false) const {
-    static_assert(Most * words<T> <= words_in_a_set);
-    constexpr int turns = (Most * words<T> + threads - 1) / threads;
-    const int me = static_cast<int>(threadIdx.x), end = count * words<T>;
-    Word mine[turns];
+  // Words go two at a time, all loads in flight together, in as few turns as cover them.
+  template <int Turns, int MostTurns> __device__ void await(uint2 *pairs, int count) const {
+    if constexpr (Turns < MostTurns) {
+      if (count > Turns * threads)
+        return await<Turns + 1, MostTurns>(pairs, count);
+    }
+    const int me = static_cast<int>(threadIdx.x);
+    if (me >= count)
+      return;
+    Word mine[Turns][2];
     for (bool whole = false; !whole;) {
 #pragma unroll
-      for (int t = 0; t < turns; t++)
-        mine[t] = me + t * threads < end ? set()[me + t * threads] : Word{tag} << 32;
+      for (int t = 0; t < Turns; t++)
+        asm volatile(
+            "ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
+            : "=l"(mine[t][0]), "=l"(mine[t][1])
+            : "l"(reinterpret_cast<ulonglong2 *>(set()) + min(me + t * threads, count - 1)));
       whole = true;
 #pragma unroll
-      for (const Word word : mine)
-        whole &= word >> 32 == tag;
+      for (const auto &pair : mine)
+        whole &= (pair[0] >> 32 == tag) & (pair[1] >> 32 == tag);
     }
 #pragma unroll
-    for (int t = 0; t < turns; t++) {
-      if (me + t * threads < end)
-        reinterpret_cast<uint32_t *>(list)[me + t * threads] = static_cast<uint32_t>(mine[t]);
+    for (int t = 0; t < Turns; t++) {
+      if (me + t * threads < count)
+        pairs[me + t * threads] = {static_cast<uint32_t>(mine[t][0]),
+                                   static_cast<uint32_t>(mine[t][1])};
     }
-    if (acquire)
-      __threadfence();
+  }
+
+  // Collective over the thread block.
+  template <class T, int Most> __device__ void receive(T (&list)[Most], int count) const {
+    static_assert(Most * words<T> <= words_in_a_set && alignof(T) % sizeof(uint2) == 0);
+    constexpr int pairs = words<T> / 2;
+    await<1, (Most * pairs - 1) / threads + 1>(reinterpret_cast<uint2 *>(list), count * pairs);
     __syncthreads();
   }
 };

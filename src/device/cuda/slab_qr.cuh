@@ -198,16 +198,20 @@ __device__ void qr(QrMemory<T> &s, Matrix<T> a, T *tau, Matrix<T> v, Matrix<T> y
   __syncthreads();
   if (blockIdx.x == 0 && threadIdx.x < static_cast<unsigned>(count))
     tau[threadIdx.x] = s.tau[threadIdx.x];
+  // R's entries are scaled back for A, and then give way to V's ones and zeros.
+  const int i = row_of(0), unused = width<T> - count;
 #pragma unroll
   for (int c = 0; c < width<T>; c++) {
-    const int j = c - (width<T> - count), i = row_of(0);
-    T &top = slab[0].at[c];
-    top = times_power_of_two(top, i <= j ? s.exponents[max(j, 0)] : 0);
-    const auto store = [](T &mine, T &entry) { entry = mine; };
-    for_each_entry(slab, c, a, j, j >= 0, store);
-    top = i <= j ? from_real(static_cast<Real<T>>(i == j), T{}) : top;
-    for_each_entry(slab, c, v, j, j >= 0, store);
+    const int j = c - unused;
+    slab[0].at[c] = times_power_of_two(slab[0].at[c], i <= j ? s.exponents[max(j, 0)] : 0);
   }
+  store(slab, a, 0, count);
+#pragma unroll
+  for (int c = 0; c < width<T>; c++) {
+    const int j = c - unused;
+    slab[0].at[c] = i <= j ? from_real(static_cast<Real<T>>(i == j), T{}) : slab[0].at[c];
+  }
+  store(slab, v, 0, count);
   if (count == width<T>)
     form_y(s, slab, y);
 }
