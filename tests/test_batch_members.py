@@ -54,6 +54,7 @@ def on(way, tile, monkeypatch):
             vendor_factors_below=129,
             vendor_polar_below=(129, 129),
             vendor_qr_below=[129] * 4,
+            vendor_qr_from=0,
         )
         monkeypatch.setattr("meshla._ops.small_matrices.tuning", lambda device: limits)
     elif layout.mesh.size > 1:

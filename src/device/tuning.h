@@ -37,6 +37,7 @@ typedef struct mla_choices {
    * of one matrix and of a batch, QR of one matrix, and a real product. */
   int64_t vendor_factors_below, vendor_polar_below[2];
   int64_t vendor_qr_below[MLA_TYPE_COUNT], vendor_real_gemm_below;
+  int64_t vendor_qr_from;
   /* The sizes at which one rank takes a single-precision SVD from A^H A in double precision. */
   int64_t gram_svd_from, gram_svd_below;
 } mla_choices;

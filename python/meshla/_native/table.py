@@ -95,6 +95,7 @@ class Tuning(NamedTuple):
     vendor_polar_below: Sequence[int]
     vendor_qr_below: Sequence[int]
     vendor_real_gemm_below: int
+    vendor_qr_from: int
     gram_svd: range
 
 
@@ -105,5 +106,5 @@ library.meshla_private_choices.restype = ctypes.POINTER(ctypes.c_int64)
 def tuning(device: Device) -> Tuning:
     v = library.meshla_private_choices(device)
     return Tuning(
-        bool(v[0]), v[1:3], v[3], v[4:7], v[7], v[8:10], v[10:14], v[14], range(*v[15:17])
+        bool(v[0]), v[1:3], v[3], v[4:7], v[7], v[8:10], v[10:14], v[14], v[15], range(*v[16:18])
     )

@@ -40,7 +40,7 @@ def suits(driver: str, plan: Plan, named: dict[str, Any], dtype: Any, count: int
     if driver == "polar":
         return max(sizes) < limits.vendor_polar_below[count > 0]
     if driver == "geqrt" and not count:
-        return max(sizes) < limits.vendor_qr_below[DTYPES.index(dtype)]
+        return limits.vendor_qr_from <= max(sizes) < limits.vendor_qr_below[DTYPES.index(dtype)]
     if driver == "gemm" and dtype.kind == "f" and max(sizes) < limits.vendor_real_gemm_below:
         return True
     *most, per_member = limits.vendor_batches

@@ -265,6 +265,7 @@ const mla_device_ops mla_cuda_ops = {
                            .vendor_factors_below = 4097,
                            .vendor_qr_below = {[MESHLA_COMPLEX64] = 769,
                                                [MESHLA_COMPLEX128] = 1793},
+                           .vendor_qr_from = 129,
                            .vendor_polar_below = {1025, 257},
                            .vendor_batches = {{2048, 2048}, 128}}},
     .arithmetics = {[MESHLA_FLOAT32][MESHLA_PRECISION_DEFAULT] = &mla_float16_pairs,
