@@ -22,19 +22,24 @@ from meshla._sharding.plan import NOTHING
 _HEADROOM = 32
 # A pass over more entries costs more than asking whether it is needed.
 _WORTH_SKIPPING = {Device.CPU: 1 << 14, Device.CUDA: 1 << 23}
+_STRIP_ENTRIES = 1024
+
+
+def _largest_magnitude(x: jax.Array, device: Device) -> jax.Array:
+    """On a CPU it goes by strips of rows, since XLA would store a whole matrix of magnitudes."""
+    height = max(_STRIP_ENTRIES // max(x.shape[1], 1), 1)
+    if device != Device.CPU or len(x) <= height:
+        return magnitude_of(x).max(initial=0)
+
+    def larger(i: jax.Array, so_far: jax.Array) -> jax.Array:
+        return jnp.maximum(so_far, magnitude_of(lax.dynamic_slice_in_dim(x, i * height, height)))
+
+    return lax.fori_loop(1, -(-len(x) // height), larger, magnitude_of(x[:height])).max(initial=0)
 
 
 def exponent(a: LocalMatrix) -> jax.Array:
     """Of the largest entry, as floats.exponents gives it."""
-
-    # On a CPU, XLA would store a whole matrix of magnitudes, so it compares the entries themselves.
-    def larger(x: jax.Array, y: jax.Array) -> jax.Array:
-        return lax.select(magnitude_of(x) > magnitude_of(y), x, y)
-
-    largest = a.data
-    if a.plan.device == Device.CPU:
-        largest = lax.reduce(a.data, typed_as(jnp.zeros((), a.dtype), a.data), larger, (0, 1))
-    mine = exponent_of(magnitude_of(largest).max(initial=0), jnp.finfo(a.dtype))
+    mine = exponent_of(_largest_magnitude(a.data, a.plan.device), jnp.finfo(a.dtype))
     found = entries.from_each_rank(mine, a.plan).max()
     return jnp.where(found == OF_ZERO, 0, found)
 
