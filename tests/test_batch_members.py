@@ -238,6 +238,30 @@ def test_polar_of_tiny_members_never_takes_them_one_by_one(way, dtype, on):
         )
 
 
+@ways("vendor")
+def test_members_that_differ_between_the_devices_of_a_shard_map(way, dtype, on):
+    """JAX types such values, and some of its own loops refuse them."""
+    a, layout = np.stack([with_condition(35, dtype, 5, seed) for seed in range(2)]), LAYOUTS["1x1"]
+
+    def mapped(routine):
+        def local(a):
+            return routine(a, sharding=P()), routine(a[0], sharding=P())[None]
+
+        return jax.jit(jax.shard_map(local, mesh=layout.mesh, in_specs=P("x"), out_specs=P("x")))
+
+    def rebuilt(a, **on):
+        u, h = linalg.polar(a, **on)
+        return u @ h
+
+    def others(a, **on):
+        solved = linalg.lstsq(a, a, rcond=0, **on)[0]
+        return linalg.cholesky(a, **on) + linalg.inv(a, **on) + solved
+
+    together, alone = map(fetch, mapped(rebuilt)(layout.put(a, P("x"))))
+    np.testing.assert_allclose([*together, *alone], a[[0, 1, 0]], atol=1e-13)
+    assert jax.eval_shape(mapped(others), layout.put(a, P("x")))[0].shape == a.shape
+
+
 @ways("1x1")
 def test_a_member_near_underflow_keeps_its_digits(way, dtype, on):
     plain = with_condition(6, dtype)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from meshla._jax import compat
 from meshla._native import DTYPES, Device
 from meshla._native.table import tuning
 from meshla._ops.calls import Arrays
@@ -25,6 +26,7 @@ Driver = Callable[..., Sequence[Array]]
 # These divide by a diagonal, and JAX's routines on a CPU take subnormal numbers for zeros.
 _SOLVES = "trsm", "potrs", "getrs"
 _DIVIDES = "potrf", "cholesky", "potri", "getrf", "lu", "getri"
+# Those that JAX takes for one small matrix too, and those with the first limit for a batch.
 _FACTORS = "potrf", "cholesky", "getrf", "lu", "getrs", "getri", "trcon"
 _LAPACK = *_DIVIDES, "geqrt", "ungqr", "herk"
 
@@ -113,6 +115,9 @@ def run(
         return lambda *given: tuple(typed_as(x, given[0]) for x in branch(*given))
 
     if driver == "polar" and polar_iterates(arrays[0].shape[-1], device == Device.CPU):
+        # JAX's iteration does not accept values that differ between the devices of a shard_map.
+        if compat.varying_axes(arrays[0]):
+            return own(batch, *arrays)
         (u,) = function(*arrays)
         return [_repair(_is_polar(u, *arrays), u, arrays[0], own)]
     if device == Device.CPU and driver in _SOLVES + _DIVIDES:
