@@ -86,10 +86,10 @@ def _resize_cols(a: Array, k: Dimension) -> Arrays:
 
 @_driver
 def _lapmr(b: Array, order: Array, adjoint: bool = False) -> Arrays:
-    index = jnp.arange(len(order), dtype=order.dtype)
-    return (
-        b[jnp.zeros_like(order).at[order].set(index, unique_indices=True) if adjoint else order],
-    )
+    if adjoint:
+        index = jnp.arange(len(order), dtype=order.dtype)
+        order = jnp.zeros_like(order).at[order].set(index, unique_indices=True)
+    return (b[order],)
 
 
 @_driver

@@ -24,6 +24,7 @@ from meshla._sharding.padding import is_eager, unpad
 __all__ = ["from_function"]
 
 _Entry = Callable[[Any, Any], ArrayLike]
+# A GPU sums into a vector with a thread for each entry, and its warps have this many.
 _WARP = 32
 
 

@@ -117,7 +117,7 @@ const mla_device_ops mla_cpu_ops = {
                .most_collected_entries = 1 << 24,
                .tall_qr = {4096, 16},
                .flops_between_checks = 1e10,
-               .choices = {.vendor_eigh_below = {192, 1024},
+               .choices = {.vendor_eigh_below = {192, 1792},
                            .vendor_svd_below = 16384,
                            .vendor_polar_below = {0, 129},
                            .factors_upper = true,
