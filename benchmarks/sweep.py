@@ -142,7 +142,7 @@ def plot(options: argparse.Namespace) -> None:
     names = [name for name in ROUTINES if any(key[0] == name for key in points)]
     rows = -(-len(names) // 5)
     figure, grid = plt.subplots(
-        rows, 5, figsize=(10, 2 * rows + 0.6), sharex=True, sharey=True, layout="constrained"
+        rows, 5, figsize=(10, 2 * rows + 0.6), sharex=True, layout="constrained"
     )
     for axes, name in itertools.zip_longest(grid.flat, names):
         axes.set(xscale="log", yscale="log", title=name, visible=name is not None)
@@ -154,6 +154,10 @@ def plot(options: argparse.Namespace) -> None:
             fills = [color if p["meshla"] > NOTICED else "white" for p in line]
             axes.plot(x, y, ":" if batched else "-", color=color, linewidth=1)
             axes.scatter(x, y, 12, fills, marker="s" if batched else "o", edgecolors=color)
+        limits, ticks = (0.4, max(axes.get_ylim()[1], 5)), [0.5, 1, 2, 4, 10, 30, 100, 300]
+        axes.set(yticks=ticks, yticklabels=[f"{tick:g}" for tick in ticks])
+        axes.set_yticks([], minor=True)
+        axes.set_ylim(limits)
     types = {p["type"] for p in points.values()}
     keys = [Line2D([], [], color=f"C{i}", label=t) for i, t in enumerate(TYPES) if t in types]
     keys += [
