@@ -13,7 +13,14 @@ namespace {
 constexpr int spare_multiprocessors = 4;
 // Each of the many kernels of LU's panel would wait for a wave to end. That matters once the update
 // is too short to hide them anyway.
-constexpr int spare_for_pivoting = 36, most_yielding_cols = 20000;
+constexpr int most_yielding_cols = 20000;
+
+// A share, since a small GPU must keep some for the update.
+constexpr int spare_for_pivoting(int multiprocessors) {
+  const int share = multiprocessors * 3 / 11;
+  return share > spare_multiprocessors ? share : spare_multiprocessors;
+}
+static_assert(spare_for_pivoting(132) == 36 && spare_for_pivoting(10) == spare_multiprocessors);
 
 struct Waves {
   cudaStream_t stream;
@@ -60,7 +67,7 @@ void mla_launch_modular_update(const cudaStream_t streams[MLA_STREAM_COUNT], mla
                     reinterpret_cast<uint32_t *>(p.sums + p.tile_bytes() * p.wave * which)};
   const bool yields =
       product.beside_pivoting && which == MLA_BACKGROUND && c.cols <= most_yielding_cols;
-  const int spare = yields ? spare_for_pivoting : spare_multiprocessors;
+  const int spare = yields ? spare_for_pivoting(updater.multiprocessors) : spare_multiprocessors;
   const int64_t room = (updater.multiprocessors - spare) / blocks_in_a_tile;
   Waves waves = {streams[which], updater.kernel, u, static_cast<int>(mla_min(p.wave, room)), {}};
   // mla_product lets the caller overwrite the views of such a product in the foreground.
