@@ -73,7 +73,7 @@ def test_solves_are_as_accurate_as_in_the_types_own_arithmetic(assume_a, dtype, 
 
 def test_every_kernel_matrix_that_cusolver_factors_is_factored():
     k, factored = kernel(16384, "float64"), 0
-    for noise in np.geomspace(1e-12, 1e-14, 13):
+    for noise in np.geomspace(1e-11, 1e-14, 19):
         a = linalg.add_diagonal(k, noise)
         if jnp.isfinite(jnp.linalg.cholesky(a)[-1, -1]):
             factored += 1

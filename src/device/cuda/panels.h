@@ -9,10 +9,10 @@ extern "C" {
 
 /* A kernel takes so many bytes of each row, and a thread block so many rows. */
 enum { MLA_SLAB_BYTES = 128, MLA_SLAB_ROWS = 1024, MLA_MOST_SLABS = 64 };
-/* The largest triangle that one kernel solves with. */
-enum { MLA_SLAB_SOLVE_ROWS = 256 };
 /* For the messages between those blocks. */
 enum { MLA_MAILBOX_BYTES = 1 << 16 };
+/* The largest triangle that one kernel solves with. */
+enum { MLA_SLAB_SOLVE_ROWS = 256 };
 
 typedef struct mla_panels {
   int most_slabs; /* that the GPU can run at once */
